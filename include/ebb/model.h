@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ebb/tensor.h"
+
+namespace ebb {
+
+namespace detail {
+struct ModelImpl;
+}
+
+/// An input or output of a model. Sizes that the model leaves open are symbolic.
+struct TensorInfo {
+  std::string name;
+  DType dtype;
+  Shape shape;
+};
+
+struct LoadOptions {
+  /// The most threads that one run uses; 0 takes the process's default.
+  int threads = 0;
+  /// False runs the graph as written, with no fusion and no packed weights.
+  bool optimize = true;
+};
+
+/// A loaded model. It is immutable: copies share it, and any number of threads may run it at once.
+class Model {
+ public:
+  explicit Model(std::shared_ptr<const detail::ModelImpl> impl) : impl_(std::move(impl)) {}
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// Runs the model, and returns new row-major tensors in the order of `outputs()`.
+  NamedTensors run(const NamedTensors& inputs) const;
+  /// The same by position. An undefined output is allocated. A defined one is written in place: it must be
+  /// row-major, of the result's dtype and shape, and overlap no other tensor of the call.
+  void run(TensorList inputs, std::span<Tensor> outputs) const;
+
+  const detail::ModelImpl& impl() const { return *impl_; }
+
+ private:
+  std::shared_ptr<const detail::ModelImpl> impl_;
+};
+
+/// Loads an ONNX model. Nothing refers to the file, its side files or the bytes afterwards.
+Model load(const std::string& path, const LoadOptions& options = {});
+Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});
+
+}  // namespace ebb

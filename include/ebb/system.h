@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string_view>
+
+namespace ebb {
+
+/// The threads that operators use. The default is what CPU affinity and cgroup quotas allow.
+int get_num_threads();
+void set_num_threads(int count);
+
+/// The kernels in use: "baseline", "avx2", "avx512" or "neon". The variable EBB_ISA forces one.
+std::string_view instruction_set();
+
+/// Gives the system back the freed tensor memory that Ebb keeps for reuse.
+void release_memory();
+
+}  // namespace ebb

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+
+#include "core/function_ref.h"
+
+namespace ebb {
+
+/// The most threads that a `parallel_for` from this thread uses; `worker` is always below it.
+int thread_count();
+
+/// Sets `thread_count()` for this thread while it lives. Zero changes nothing.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int count);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int previous_;
+};
+
+/// The grain for items that take about `nanoseconds` each: enough of them to be worth a hand-over.
+constexpr int64_t grain_for(double nanoseconds) {
+  constexpr double kHandOver = 2000;
+  return nanoseconds >= kHandOver ? 1 : static_cast<int64_t>(kHandOver / (nanoseconds + 1e-3)) + 1;
+}
+
+namespace detail {
+void run_in_parallel(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t, int)> body);
+}
+
+/// Calls `body(begin, end)` or `body(begin, end, worker)` on ranges that tile [0, count), and waits.
+///
+/// Ranges start at multiples of `grain`, and fewer than two grains stay on the caller. How they are cut
+/// depends on timing, so no result may. Worker w starts on the w-th share, which keeps neighbouring
+/// operators' data in one core's cache, and then helps the others. No two running bodies of one loop share
+/// a `worker`. A loop inside a loop runs serially. The first exception is rethrown. Nothing is allocated.
+template <class Body>
+void parallel_for(int64_t count, int64_t grain, const Body& body) {
+  const auto with_worker = [&](int64_t begin, int64_t end, [[maybe_unused]] int worker) {
+    if constexpr (std::is_invocable_v<Body, int64_t, int64_t, int>) {
+      body(begin, end, worker);
+    } else {
+      body(begin, end);
+    }
+  };
+  if (count / 2 >= grain) {
+    detail::run_in_parallel(count, grain, with_worker);
+  } else if (count > 0) {
+    with_worker(0, count, 0);
+  }
+}
+
+}  // namespace ebb

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "ops/interceptor.h"
+
+// The IR. Its values are Tensors, so that importers, gradients and passes build graphs by calling ordinary
+// operators. A tensor with data is a constant; any other is a graph's input or a node's output.
+namespace ebb {
+
+struct Node {
+  const Operator* op = nullptr;
+  Attributes attrs;
+  Tensors inputs;
+  Tensors outputs;
+  std::string name;       ///< Of the model's node that this one came from.
+  std::string kind;       ///< That node's operator, as the model spells it.
+  bool constant = false;  ///< Depends on weights and constants alone, so it can be computed while loading.
+  std::vector<std::string> defines;  ///< Symbols that have no value until this node has run.
+
+  bool is(const Operator& other) const { return op == &other; }
+};
+
+/// What a tensor without data stands for.
+struct Value : detail::Annotation {
+  Node* producer = nullptr;  ///< Null for a graph's input.
+  size_t index = 0;          ///< Among the producer's outputs.
+  int64_t uses = 0;          ///< By nodes and as a graph's output. Up to date inside `rewrite`.
+  std::string name;          ///< The model's name for it, if it has one.
+};
+
+/// Nodes in an order in which they can run. Nothing in it mutates a tensor.
+struct Graph {
+  NamedTensors inputs;
+  NamedTensors outputs;
+  std::vector<std::unique_ptr<Node>> nodes;
+};
+
+/// Null for a constant or an undefined tensor.
+Value* value_of(const Tensor& x);
+/// Null for a constant, an input or an undefined tensor.
+const Node* producer(const Tensor& x);
+/// True if x is known once the model is loaded: a constant, a weight, or computed from those alone.
+bool is_constant(const Tensor& x);
+/// True if the two are one value of the graph.
+bool same_value(const Tensor& a, const Tensor& b);
+
+/// For messages: `node "name" (Kind)`.
+std::string describe(const Node& node);
+/// One line per node.
+std::string to_string(const Graph& graph);
+
+}  // namespace ebb

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+
+#include "graph/graph.h"
+
+namespace ebb {
+
+/// Constants of up to this many elements are held in the graph and folded at once. Larger ones are
+/// weights, and what is done to them is only recorded.
+inline constexpr int64_t kSmallConstant = 1024;
+
+/// Writes a weight's elements, in row-major order. It is called while the model loads, if at all.
+using WeightReader = std::function<void(std::span<std::byte> destination)>;
+
+struct WeightAttrs {
+  std::string name;
+  Type type;
+  WeightReader read;
+};
+/// A large constant that has not been read yet.
+extern const Operator kWeight;
+
+/// While it lives, operators called on this thread add nodes to a graph instead of running.
+///
+/// Calls on small constants are computed at once. So is arithmetic on sizes, symbolically, which makes
+/// exporters' Shape, Gather and Concat chains vanish. Tracers nest.
+class Tracer final : public Recorder {
+ public:
+  explicit Tracer(Graph& graph);
+  ~Tracer() override;
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
+
+  Tensor add_input(std::string name, Type type);
+  Tensor add_weight(std::string name, Type type, WeightReader read);
+  void add_output(std::string name, const Tensor& x);
+
+  /// Sets the name and kind that the next nodes get.
+  void label(std::string name, std::string kind);
+
+  /// A non-negative symbol that nothing else uses, for the outputs of a `dynamic` operator.
+  static Dim new_symbol();
+
+  Tensors intercept(const Operator& op, Operands in, const Attributes& attrs) override;
+  Shape read_sizes(const Tensor& x) override;
+
+ private:
+  Node& record(const Operator& op, Operands in, const Attributes& attrs, const Types& types);
+
+  Graph& graph_;
+  std::string name_;
+  std::string kind_;
+  Recorder* outer_;
+};
+
+/// The elements of x as sizes, if that takes no run: x is a small integer constant, or arithmetic on sizes.
+std::optional<Shape> known_sizes(const Tensor& x);
+
+}  // namespace ebb

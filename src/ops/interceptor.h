@@ -1,0 +1,57 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ebb {
+
+/// A layer that sees operator calls before the kernels do. `apply` offers a call to, in this order:
+///
+///  1. the transform (such as vmap) of the highest positive level among the inputs' proxies;
+///  2. the tape, if gradients are enabled and an input's history names it;
+///  3. this thread's tracer.
+///
+/// Each does its part and calls `apply` again in a way that no longer reaches it.
+class Interceptor {
+ public:
+  virtual ~Interceptor() = default;
+  virtual Tensors intercept(const Operator& op, Operands in, const Attributes& attrs) = 0;
+
+  int level = 0;
+};
+
+/// What a layer attaches to a tensor, as its proxy or its history.
+struct detail::Annotation {
+  virtual ~Annotation() = default;
+
+  Interceptor* interceptor = nullptr;  ///< Null if the tensor asks for no interception.
+};
+
+/// An interceptor that records calls instead of running them.
+class Recorder : public Interceptor {
+ public:
+  virtual Shape read_sizes(const Tensor& x) = 0;
+};
+
+/// The calling thread's modes.
+struct Modes {
+  bool grad_enabled = true;
+  Recorder* tracer = nullptr;
+};
+Modes& modes();
+
+/// Sets a variable for the life of a scope.
+template <class T>
+class [[nodiscard]] ScopedValue {
+ public:
+  ScopedValue(T& variable, std::type_identity_t<T> value)
+      : variable_(variable), previous_(std::exchange(variable, std::move(value))) {}
+  ~ScopedValue() { variable_ = std::move(previous_); }
+  ScopedValue(const ScopedValue&) = delete;
+  ScopedValue& operator=(const ScopedValue&) = delete;
+
+ private:
+  T& variable_;
+  T previous_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "core/layout.h"
+#include "ops/attributes.h"
+
+namespace ebb {
+
+struct Operator;
+
+/// An operator's inputs or outputs. An omitted optional input is an undefined tensor.
+using Operands = TensorList;
+
+/// The types of an operator's outputs.
+struct Types : SmallVector<Type, 1> {
+  using SmallVector::SmallVector;
+  Types(Type only) { push_back(std::move(only)); }
+};
+
+/// A set of dtypes.
+struct DTypes {
+  uint32_t bits;
+
+  constexpr bool contains(DType dtype) const { return (bits >> static_cast<int>(dtype)) & 1; }
+  constexpr DTypes operator|(DTypes other) const { return {bits | other.bits}; }
+};
+constexpr DTypes only(DType dtype) { return {1U << static_cast<int>(dtype)}; }
+constexpr DTypes dtypes_between(DType first, DType last) { return {2 * only(last).bits - only(first).bits}; }
+inline constexpr DTypes kIntegers = dtypes_between(DType::kInt8, DType::kUInt64);
+inline constexpr DTypes kFloating = dtypes_between(DType::kFloat16, DType::kFloat64);
+inline constexpr DTypes kNumbers = kIntegers | kFloating;
+inline constexpr DTypes kAnyDType = kNumbers | only(DType::kBool);
+
+/// A set of operand positions. Position 31 stands for all later ones too.
+struct Positions {
+  uint32_t bits = 0;
+
+  constexpr bool contains(size_t index) const { return (bits >> std::min<size_t>(index, 31)) & 1; }
+};
+template <class... Index>
+constexpr Positions positions(Index... index) {
+  return {((1U << index) | ...)};
+}
+inline constexpr Positions kAllPositions{~0U};
+
+/// What a kernel is handed. Outputs are allocated, and `scratch` is aligned to a cache line.
+struct Call {
+  Operands in;
+  Operands out;
+  const Attributes& attrs;
+  std::byte* scratch = nullptr;
+};
+
+/// The work of one call. docs/cost.md defines each count.
+struct Cost {
+  Dim macs;
+  Dim flops;
+  Dim bytes_read;
+  Dim bytes_written;
+  Dim params_bytes;
+  bool is_bound = false;  ///< The true counts depend on values, and are at most these.
+};
+
+/// What a cost rule is handed. Only the operands' types may be read.
+struct Usage {
+  Operands in;
+  Operands out;
+  const Attributes& attrs;
+  List<bool> is_weight;  ///< By input.
+};
+
+/// What a gradient rule is handed. Operands that the descriptor does not save have a type but no elements.
+struct Backward {
+  Operands in;
+  Operands out;
+  Operands grads;  ///< By output. With several outputs, those that nothing used are undefined.
+  const Attributes& attrs;
+  List<bool> needs;  ///< By input: whether its gradient is wanted.
+};
+
+/// What a batching rule is handed. Batched inputs, and all results, have the batch as their first axis.
+struct Batch {
+  const Operator& op;
+  Operands in;
+  List<bool> is_batched;  ///< By input; at least one is.
+  const Attributes& attrs;
+  Dim size;
+};
+
+/// Everything that Ebb knows about one operator. Eager calls, autograd, vmap, the planner, the cost report
+/// and the tests all read this and nothing else.
+struct Operator {
+  std::string_view name;
+  /// The dtypes allowed for the first input. The shape rule checks the others.
+  DTypes dtypes = kAnyDType;
+  /// Checks the inputs and gives the outputs' types. It reads only types, which may be symbolic, and is
+  /// always run again on the actual sizes before the kernel, which need not repeat its checks.
+  Types (*shape)(Operands in, const Attributes& attrs) = nullptr;
+  /// Null for a view, which costs nothing.
+  Cost (*cost)(const Usage& usage) = nullptr;
+
+  // Exactly one of `kernel`, `view` and `dynamic` is set.
+
+  /// Fills the outputs, without allocating. Not called if all of them are empty.
+  void (*kernel)(const Call& call) = nullptr;
+  /// Where output `index` lies in input 0. If it declines, it is asked again about a row-major copy.
+  std::optional<Layout> (*view)(const Tensor& in, const Shape& out, size_t index,
+                                const Attributes& attrs) = nullptr;
+  /// Computes outputs whose sizes depend on values. Its shape rule gives those as new symbols.
+  Tensors (*dynamic)(Operands in, const Attributes& attrs) = nullptr;
+
+  /// The bytes that the kernel needs besides its outputs. It may read layouts and `thread_count()`.
+  int64_t (*scratch)(const Call& call) = nullptr;
+  /// Dense strides for an output of these sizes. Null, or an empty result, means row-major.
+  Ints (*strides)(Operands in, IntList sizes, const Attributes& attrs) = nullptr;
+  /// Inputs that the kernel wants row-major, or dense with axis 1 innermost; they are copied if they are
+  /// not. The others arrive with any strides, zero and negative ones included.
+  Positions row_major = {};
+  Positions channels_last = {};
+  /// If set, the kernel sees float32 in place of every float16 and bfloat16 operand.
+  bool widens_halves = false;
+  /// Inputs that output 0 may overwrite, given the same dtype and layout.
+  Positions overwrites = {};
+  /// False if equal inputs can give different outputs, so that calls are neither folded nor merged.
+  bool pure = true;
+
+  /// One gradient per input, of its type, written with operators; undefined where there is none. Null if
+  /// the operator is not differentiable.
+  Tensors (*gradient)(const Backward& backward) = nullptr;
+  /// The operands whose elements `gradient` reads.
+  Positions saves_inputs = {};
+  Positions saves_outputs = {};
+  Tensors (*batch)(const Batch& batch) = nullptr;
+};
+
+using OperatorList = List<const Operator*>;
+
+}  // namespace ebb

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "core/check.h"
+#include "core/symbolic.h"
+#include "ops/apply.h"
+
+// Pieces that many descriptors share. `op` is the name that starts an error message.
+namespace ebb {
+
+/// An axis in [-rank, rank), moved into [0, rank).
+int64_t wrap_axis(std::string_view op, int64_t axis, int64_t rank);
+/// The same for several, which must be distinct.
+Ints wrap_axes(std::string_view op, IntList axes, int64_t rank);
+Shape broadcast_shapes(std::string_view op, const Shape& a, const Shape& b);
+/// Undefined operands are passed over.
+void require_same_dtype(std::string_view op, Operands in);
+
+/// Shape rule: one output of the first input's type.
+Types same_type(Operands in, const Attributes& attrs);
+
+/// Stride rules. The first keeps the order of axes that the inputs have in memory, so that a channels-last
+/// network stays channels-last.
+Ints like_inputs(Operands in, IntList sizes, const Attributes& attrs);
+Ints channels_last_output(Operands in, IntList sizes, const Attributes& attrs);
+
+Dim bytes_of(const Tensor& x);
+/// Cost rule: every operand moves once, and nothing is computed. Other cost rules start from it.
+Cost traffic(const Usage& usage);
+/// Cost rules: `traffic`, with so many operations for each element of the first output, or first input.
+template <int kFlops>
+Cost per_output(const Usage& usage) {
+  Cost cost = traffic(usage);
+  cost.flops = kFlops * usage.out[0].shape().numel();
+  return cost;
+}
+template <int kFlops>
+Cost per_input(const Usage& usage) {
+  Cost cost = traffic(usage);
+  cost.flops = kFlops * usage.in[0].shape().numel();
+  return cost;
+}
+
+/// The inputs, with the unbatched ones expanded to have the batch axis too.
+Tensors batch_all(const Batch& batch);
+/// Batching rule for operators with AxisAttrs.
+Tensors shift_axis(const Batch& batch);
+/// Batching rule for operators whose inputs broadcast against each other.
+Tensors batch_broadcasting(const Batch& batch);
+
+}  // namespace ebb
