@@ -1,0 +1,45 @@
+#pragma once
+
+#include "ops/operator.h"
+
+// Resizing, with the modes of ONNX's Resize. Integers are interpolated as floats, rounded and saturated.
+namespace ebb {
+
+struct ResizeOptions {
+  enum Mode : uint8_t { kNearest, kLinear, kCubic };
+  /// How an output's position maps to the input.
+  enum Coordinates : uint8_t {
+    kHalfPixel,
+    kHalfPixelSymmetric,
+    kPytorchHalfPixel,
+    kAlignCorners,
+    kAsymmetric,
+    kTfHalfPixelForNearest,
+    kTfCropAndResize,
+  };
+  enum Rounding : uint8_t { kRoundPreferFloor, kRoundPreferCeil, kFloor, kCeil };
+
+  Mode mode = kNearest;
+  Coordinates coordinates = kHalfPixel;
+  Rounding rounding = kRoundPreferFloor;
+  bool antialias = false;
+  bool exclude_outside = false;
+  double cubic_coefficient = -0.75;
+  double extrapolation_value = 0;
+
+  bool operator==(const ResizeOptions&) const = default;
+};
+
+enum class AspectRatio : uint8_t { kStretch, kNotLarger, kNotSmaller };
+
+/// `axes` may be negative, and empty means all. `scales` is a floating tensor with one element per axis.
+/// `roi` holds the axes' starts and then their ends; only kTfCropAndResize reads it, and it may be undefined.
+/// Both may be known only at run time.
+Tensor resize_by_scales(const Tensor& x, IntList axes, const Tensor& scales, const Tensor& roi,
+                        const ResizeOptions& options);
+Tensor resize_to_sizes(const Tensor& x, IntList axes, const Shape& sizes, const Tensor& roi,
+                       const ResizeOptions& options, AspectRatio aspect_ratio = AspectRatio::kStretch);
+
+OperatorList resize_operators();
+
+}  // namespace ebb
