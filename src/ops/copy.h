@@ -18,4 +18,6 @@ extern const Operator kCopy;
 /// not overlap. Allocates nothing.
 void copy_elements(const Tensor& source, const Tensor& destination);
 
+OperatorList copy_operators();
+
 }  // namespace ebb
