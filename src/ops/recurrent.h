@@ -1,0 +1,52 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ebb {
+
+/// Gates are stacked in PyTorch's order: (reset, update, new) and (input, forget, cell, output).
+enum class Cell : uint8_t {
+  kTanh,
+  kRelu,
+  kGru,            ///< The reset gate scales the recurrent product, as in PyTorch.
+  kGruResetFirst,  ///< It scales the state before that product, as in ONNX by default.
+  kLstm,
+};
+
+constexpr int64_t gate_count(Cell cell) { return cell == Cell::kLstm ? 4 : cell >= Cell::kGru ? 3 : 1; }
+
+struct RecurrentAttrs {
+  Cell cell;
+  bool reverse = false;  ///< Each sequence is read from its own last step to its first.
+  double clip = 0;       ///< If positive, bounds the magnitude of every gate's argument.
+
+  bool operator==(const RecurrentAttrs&) const = default;
+};
+
+/// The operands of kRecurrent, in order. All but the first three may be omitted.
+struct RecurrentInputs {
+  Tensor x;          ///< [steps, batch, features]
+  Tensor weight_ih;  ///< [gates * hidden, features]
+  Tensor weight_hh;  ///< [gates * hidden, hidden]
+  Tensor bias_ih;    ///< [gates * hidden]
+  Tensor bias_hh;    ///< [gates * hidden]
+  Tensor h;          ///< [batch, hidden]; zeros by default
+  Tensor c;          ///< The same, for an LSTM's cell.
+  Tensor lengths;    ///< [batch], int32 or int64, each in [0, steps]
+  Tensor peepholes;  ///< [3 * hidden], for an LSTM's input, forget and output gates
+};
+
+struct RecurrentOutputs {
+  Tensor y;  ///< [steps, batch, hidden]; zeros past a sequence's length
+  Tensor h;  ///< [batch, hidden], after each sequence's last step
+  Tensor c;  ///< The same for an LSTM's cell; otherwise undefined.
+};
+
+/// One layer and one direction of a recurrent network. Any size may be symbolic, except that the gradient
+/// needs to know the number of steps. An LSTM has a fourth output for the gradient: its cell at every step.
+extern const Operator kRecurrent;
+RecurrentOutputs recurrent(const RecurrentInputs& in, const RecurrentAttrs& attrs);
+
+OperatorList recurrent_operators();
+
+}  // namespace ebb
