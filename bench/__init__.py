@@ -1,0 +1,1 @@
+"""Benchmarks, and the reference models that they share with the tests."""
