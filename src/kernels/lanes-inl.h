@@ -1,0 +1,75 @@
+// Loads and stores for the end of a row, where less than a vector is left. Included once per target.
+#if defined(EBB_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
+#ifdef EBB_KERNELS_LANES_INL_H_
+#undef EBB_KERNELS_LANES_INL_H_
+#else
+#define EBB_KERNELS_LANES_INL_H_
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+HWY_BEFORE_NAMESPACE();
+namespace ebb::kernels::HWY_NAMESPACE::lanes {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::ScalableTag<float>;
+using Floats = hn::Vec<Tag>;
+inline constexpr int64_t kCount = HWY_LANES(float);
+
+HWY_INLINE Floats splat(float value) { return hn::Set(Tag(), value); }
+HWY_INLINE float sum(Floats v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
+
+/// Access to a whole vector.
+struct Whole {
+  HWY_INLINE Floats load(const float* from) const { return hn::LoadU(Tag(), from); }
+  HWY_INLINE void store(Floats v, float* to) const { hn::StoreU(v, Tag(), to); }
+  HWY_INLINE Floats pad(Floats v, float /*filler*/) const { return v; }
+  static constexpr int64_t count = kCount;
+};
+
+/// Access to the first `count` lanes. No memory past them is touched, and the other lanes load as zero.
+struct Part {
+  HWY_INLINE auto mask() const { return hn::FirstN(Tag(), static_cast<size_t>(count)); }
+  /// v, with `filler` in the other lanes.
+  HWY_INLINE Floats pad(Floats v, float filler) const { return hn::IfThenElse(mask(), v, splat(filler)); }
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
+  HWY_INLINE Floats load(const float* from) const { return hn::MaskedLoad(mask(), Tag(), from); }
+  HWY_INLINE void store(Floats v, float* to) const { hn::BlendedStore(v, mask(), Tag(), to); }
+#else
+  HWY_INLINE Floats load(const float* from) const {
+    float buffer[kCount] = {};
+    for (int64_t i = 0; i < kCount; ++i) buffer[i] = i < count ? from[i] : 0;
+    return hn::LoadU(Tag(), buffer);
+  }
+  HWY_INLINE void store(Floats v, float* to) const {
+    float buffer[kCount];
+    hn::StoreU(v, Tag(), buffer);
+    for (int64_t i = 0; i < kCount && i < count; ++i) to[i] = buffer[i];
+  }
+#endif
+
+  int64_t count;
+};
+
+/// Calls `body(index, access)` for the vectors that cover [0, length), where `access` is a Whole or a Part.
+template <class Body>
+HWY_INLINE void for_each(int64_t length, const Body& body) {
+  int64_t index = 0;
+  for (; index + kCount <= length; index += kCount) body(index, Whole());
+  if constexpr (kCount > 1) {
+    if (index < length) body(index, Part{length - index});
+  }
+}
+
+}  // namespace ebb::kernels::HWY_NAMESPACE::lanes
+HWY_AFTER_NAMESPACE();
+
+/// For a lambda in a kernel: compiled for the target, and inlined, since vectors pass through it.
+#undef EBB_LAMBDA
+#define EBB_LAMBDA HWY_ATTR __attribute__((always_inline))
+
+#endif

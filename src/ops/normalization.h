@@ -1,0 +1,34 @@
+#pragma once
+
+#include "ops/operator.h"
+
+// Fused normalisations. The public functions compose simpler operators for float64.
+namespace ebb {
+
+/// With AxisAttrs.
+extern const Operator kSoftmax, kLogSoftmax;
+
+struct NormAttrs {
+  int64_t axes;  ///< How many of the last axes are normalised together.
+  double eps;
+
+  bool operator==(const NormAttrs&) const = default;
+};
+/// (x, weight, bias), of which the last two may be undefined.
+extern const Operator kLayerNorm, kRmsNorm;
+
+struct BatchNormAttrs {
+  double eps;
+  bool training = false;  ///< The statistics are those of x itself, and the gradient allows for that.
+
+  bool operator==(const BatchNormAttrs&) const = default;
+};
+/// (x, mean, variance, weight, bias), of which the last two may be undefined. Channels are axis 1.
+/// Computes (x - mean) / sqrt(variance + eps) * weight + bias.
+extern const Operator kBatchNorm;
+
+OperatorList softmax_operators();
+OperatorList layer_norm_operators();
+OperatorList batch_norm_operators();
+
+}  // namespace ebb
