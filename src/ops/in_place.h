@@ -1,0 +1,42 @@
+#pragma once
+
+#include <memory>
+#include <set>
+
+#include "ebb/ops/in_place.h"
+#include "ops/interceptor.h"
+
+// The one mechanism behind every write to an existing tensor.
+namespace ebb {
+
+/// An interceptor that follows writes as well as calls.
+class WriteInterceptor : public Interceptor {
+ public:
+  /// Makes x equal to `value`, which has its type.
+  virtual void assign(std::string_view op, const Tensor& x, const Tensor& value) = 0;
+};
+
+/// Hands the write to a transform or the tape, as `apply` would a call, or else to `write_elements`.
+void assign(std::string_view op, const Tensor& x, const Tensor& value);
+
+/// Copies the elements, unseen by autograd. In a trace, x comes to stand for `value` instead.
+void write_elements(std::string_view op, const Tensor& x, const Tensor& value);
+
+/// For code that writes through `x.data()` itself: checks that x can be written, and counts the write, so
+/// that backward notices if it had saved x.
+void begin_write(std::string_view op, const Tensor& x);
+
+/// The storages that some computation wrote to.
+using WriteLog = std::set<std::weak_ptr<detail::Storage>, std::owner_less<>>;
+
+/// The calling thread's part in writes.
+struct WriteModes {
+  /// Is about to be overwritten, so whoever needs its elements later must copy them.
+  const detail::Storage* doomed = nullptr;
+  WriteLog* log = nullptr;
+  /// Writes to these are dropped: a computation that is being repeated has already made them.
+  const WriteLog* already_made = nullptr;
+};
+WriteModes& write_modes();
+
+}  // namespace ebb
