@@ -41,7 +41,7 @@ struct FormatAsString {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   template <class T>
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    return fmt::format_to(context.out(), "{}", printable(to_string(value)));
   }
 };
 

@@ -21,5 +21,8 @@ std::string cpu_name();
 
 /// The CPUs that this process may keep busy, given its affinity mask and cgroup quota.
 int usable_cpus();
+/// The tightest quota, in CPUs, over the groups that `membership` lists under `root`. Infinite if none is
+/// set.
+double cgroup_quota(const std::string& membership, const std::string& root);
 
 }  // namespace ebb

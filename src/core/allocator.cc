@@ -1,0 +1,191 @@
+#include "core/allocator.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <map>
+#include <mutex>
+#include <set>
+
+#include "core/arithmetic.h"
+#include "core/check.h"
+#include "ebb/system.h"
+
+namespace ebb {
+namespace {
+
+#if defined(__SANITIZE_ADDRESS__) || defined(EBB_SANITIZE_ADDRESS)
+constexpr bool kSanitized = true;  // Every block comes from `new`, where the sanitizer can fence it.
+#else
+constexpr bool kSanitized = false;
+#endif
+
+constexpr int64_t kTiny = 64;
+constexpr int64_t kLarge = 32 << 10;
+constexpr int64_t kHugePage = 2 << 20;
+constexpr int64_t kSegment = 64 << 20;
+
+[[noreturn]] void out_of_memory(int64_t bytes) { fail("out of memory: cannot allocate {} bytes", bytes); }
+
+// `bytes` is a multiple of the page size.
+std::byte* map_pages(int64_t bytes) {
+  void* mapped = mmap(nullptr, bytes + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) out_of_memory(bytes);
+  auto* start = static_cast<std::byte*>(mapped);
+  const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % kHugePage);
+  if (skip > 0) munmap(start, skip);
+  munmap(start + skip + bytes, kHugePage - skip);
+#ifdef MADV_HUGEPAGE
+  madvise(start + skip, bytes, MADV_HUGEPAGE);
+#endif
+  return start + skip;
+}
+
+// Best fit with coalescing, in large mapped segments. Resident memory follows the high-water mark of what is
+// alive, and a loop that frees what it allocates faults no page after its first turn.
+class Heap {
+ public:
+  static Heap& instance() {
+    static Heap* const heap = [] {
+      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
+                     [] { instance().mutex_.unlock(); });
+      return new Heap;  // Never destroyed: tensors may outlive static destructors.
+    }();
+    return *heap;
+  }
+
+  std::byte* take(int64_t bytes) {
+    const std::lock_guard lock(mutex_);
+    auto fit = free_.lower_bound({bytes, nullptr});
+    if (fit == free_.end()) {
+      // No free segment is large enough, so keeping any would only add to the footprint.
+      unmap_free_segments();
+      const int64_t size = std::max(kSegment, round_up(bytes, kHugePage));
+      std::byte* start = map_pages(size);
+      blocks_.emplace(start, Block{size, start});
+      fit = free_.emplace(size, start).first;
+    }
+    const auto [size, start] = *fit;
+    Block& block = blocks_.at(start);
+    if (size > bytes) {
+      blocks_.emplace(start + bytes, Block{size - bytes, block.segment});
+      free_.emplace(size - bytes, start + bytes);
+    }
+    block.bytes = bytes;
+    block.ticket = free_.extract(fit);
+    return start;
+  }
+
+  void give_back(std::byte* start) noexcept {
+    const std::lock_guard lock(mutex_);
+    auto block = blocks_.find(start);
+    Free::node_type ticket = std::move(block->second.ticket);
+    const auto joins = [&](auto other) {
+      return other->second.ticket.empty() && other->second.segment == block->second.segment &&
+             free_.erase({other->second.bytes, other->first}) > 0;
+    };
+    if (const auto next = std::next(block); next != blocks_.end() && joins(next)) {
+      block->second.bytes += next->second.bytes;
+      blocks_.erase(next);
+    }
+    if (block != blocks_.begin() && joins(std::prev(block))) {
+      std::prev(block)->second.bytes += block->second.bytes;
+      block = std::prev(blocks_.erase(block));
+    }
+    ticket.value() = {block->second.bytes, block->first};
+    free_.insert(std::move(ticket));
+  }
+
+  void release() {
+    const std::lock_guard lock(mutex_);
+    unmap_free_segments();
+    constexpr int64_t kLargestPage = 64 << 10;
+    for (const auto& [bytes, start] : free_) {
+      const auto skip = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(start) % kLargestPage);
+      if (bytes > skip) madvise(start + skip, (bytes - skip) / kLargestPage * kLargestPage, MADV_DONTNEED);
+    }
+  }
+
+ private:
+  using Free = std::set<std::pair<int64_t, std::byte*>>;
+
+  struct Block {
+    int64_t bytes;
+    std::byte* segment;
+    Free::node_type ticket = {};  // Held while in use, so that freeing cannot fail to allocate.
+  };
+
+  void unmap_free_segments() {
+    for (auto entry = free_.lower_bound({kSegment, nullptr}); entry != free_.end();) {
+      const auto [bytes, start] = *entry;
+      const auto block = blocks_.find(start);
+      const auto next = std::next(block);
+      if (block->second.segment != start || (next != blocks_.end() && next->second.segment == start)) {
+        ++entry;
+        continue;
+      }
+      munmap(start, bytes);
+      blocks_.erase(block);
+      entry = free_.erase(entry);
+    }
+  }
+
+  std::mutex mutex_;
+  std::map<std::byte*, Block> blocks_;
+  Free free_;
+};
+
+struct OwnedStorage : detail::Storage {
+  explicit OwnedStorage(int64_t size) { bytes = size; }
+  OwnedStorage(const OwnedStorage&) = delete;
+  OwnedStorage& operator=(const OwnedStorage&) = delete;
+};
+
+// Shares one allocation with its reference count.
+struct TinyStorage : OwnedStorage {
+  explicit TinyStorage(int64_t size) : OwnedStorage(size) { data = elements; }
+
+  alignas(16) std::byte elements[kTiny];
+};
+
+struct SmallStorage : OwnedStorage {
+  explicit SmallStorage(int64_t size) : OwnedStorage(size) {
+    // Aligning by hand is several times faster than glibc's aligned allocation.
+    const int64_t slack = kSanitized ? 0 : kAlignment - 1;
+    block.reset(new (std::nothrow) std::byte[size + slack]);
+    if (!block) out_of_memory(size);
+    data = block.get() + (-reinterpret_cast<uintptr_t>(block.get()) & slack);
+  }
+
+  std::unique_ptr<std::byte[]> block;
+};
+
+struct HeapStorage : OwnedStorage {
+  explicit HeapStorage(int64_t size) : OwnedStorage(size) {
+    data = Heap::instance().take(round_up(size, kAlignment));
+  }
+  ~HeapStorage() { Heap::instance().give_back(data); }
+};
+
+struct MappedStorage : OwnedStorage {
+  explicit MappedStorage(int64_t size) : OwnedStorage(size) { data = map_pages(round_up(size, kLarge * 2)); }
+  ~MappedStorage() { munmap(data, round_up(bytes, kLarge * 2)); }
+};
+
+}  // namespace
+
+std::shared_ptr<detail::Storage> allocate_storage(int64_t bytes) {
+  if (kSanitized) return std::make_shared<SmallStorage>(bytes);
+  if (bytes <= kTiny) return std::make_shared<TinyStorage>(bytes);
+  if (bytes < kLarge) return std::make_shared<SmallStorage>(bytes);
+  return std::make_shared<HeapStorage>(bytes);
+}
+
+std::shared_ptr<detail::Storage> allocate_lasting_storage(int64_t bytes) {
+  if (kSanitized || bytes < kLarge) return std::make_shared<SmallStorage>(bytes);
+  return std::make_shared<MappedStorage>(bytes);
+}
+
+void release_memory() { Heap::instance().release(); }
+
+}  // namespace ebb

@@ -1,0 +1,128 @@
+#include "ops/execute.h"
+
+#include "core/allocator.h"
+#include "core/check.h"
+#include "ops/copy.h"
+
+namespace ebb {
+namespace {
+
+class EagerExecutor final : public Executor {
+ public:
+  Tensor allocate(Type type, Ints strides) override {
+    return allocate_tensor(std::move(type), std::move(strides));
+  }
+  void launch(const Operator& op, Operands in, Operands out, const Attributes& attrs) override {
+    launch_now(op, in, out, attrs);
+  }
+};
+
+Tensor copy_of(Executor& executor, const Tensor& x, DType dtype, Ints strides) {
+  Tensor copy = executor.allocate({dtype, x.shape()}, std::move(strides));
+  if (x.numel() > 0) executor.launch(kCopy, {x}, {copy}, CopyAttrs{dtype});
+  return copy;
+}
+
+DType kernel_dtype(const Operator& op, DType dtype) {
+  return op.widens_halves && is_half(dtype) ? DType::kFloat32 : dtype;
+}
+
+bool suits_kernel(const Operator& op, size_t position, const Tensor& x) {
+  return !x || (kernel_dtype(op, x.dtype()) == x.dtype() &&
+                (!op.row_major.contains(position) || x.is_contiguous()) &&
+                (!op.channels_last.contains(position) || is_channels_last(x)));
+}
+
+Tensor copy_for_kernel(Executor& executor, const Operator& op, size_t position, const Tensor& x) {
+  Ints strides;
+  if (op.channels_last.contains(position)) {
+    strides = channels_last_strides(x.sizes());
+  } else if (!op.row_major.contains(position)) {
+    strides = strides_in_order(x.sizes(), memory_order(x));
+  }
+  return copy_of(executor, x, kernel_dtype(op, x.dtype()), std::move(strides));
+}
+
+Results make_views(Executor& executor, const Operator& op, Tensor x, Types& types, const Attributes& attrs) {
+  Results views;
+  for (size_t i = 0; i < types.size(); ++i) {
+    dense_bytes(x.dtype(), types[i].shape.values());
+    std::optional<Layout> layout = op.view(x, types[i].shape, i, attrs);
+    if (!layout) {
+      x = copy_of(executor, x, x.dtype(), {});
+      layout = op.view(x, types[i].shape, i, attrs);
+    }
+    if (!layout) fail("{}: cannot view {} as {}", op.name, x.shape(), types[i].shape);
+    views.push_back(make_view(x, std::move(types[i].shape), std::move(*layout)));
+  }
+  return views;
+}
+
+Results call_kernel(Executor& executor, const Operator& op, Operands in, Types& types,
+                    const Attributes& attrs) {
+  Results out;
+  bool empty = true;
+  for (Type& type : types) {
+    Ints strides = op.strides ? op.strides(in, type.shape.values(), attrs) : Ints();
+    out.push_back(
+        executor.allocate({kernel_dtype(op, type.dtype), std::move(type.shape)}, std::move(strides)));
+    empty &= out.back().numel() == 0;
+  }
+  if (!empty) executor.launch(op, in, out, attrs);
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (out[i].dtype() != types[i].dtype)
+      out[i] = copy_of(executor, out[i], types[i].dtype, out[i].strides());
+  }
+  return out;
+}
+
+}  // namespace
+
+Types infer_types(const Operator& op, Operands in, const Attributes& attrs) {
+  if (!in.empty() && in[0] && !op.dtypes.contains(in[0].dtype())) {
+    fail("{}: {} is not supported (the input is {})", op.name, in[0].dtype(), to_string(type_of(in[0])));
+  }
+  return op.shape(in, attrs);
+}
+
+Results execute(Executor& executor, const Operator& op, Operands in, const Attributes& attrs) {
+  bool ready = true;
+  for (size_t i = 0; i < in.size(); ++i) {
+    require(!in[i] || in[i].has_data(),
+            "{}: input {} has no values; was it kept from a finished trace or vmap?", op.name, i);
+    ready &= suits_kernel(op, i, in[i]);
+  }
+  if (op.dynamic) return TensorList(op.dynamic(in, attrs));
+  Types types = infer_types(op, in, attrs);
+  if (op.view) return make_views(executor, op, in[0], types, attrs);
+  if (ready) return call_kernel(executor, op, in, types, attrs);
+
+  SmallVector<Tensor, 4> prepared(in);
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (!suits_kernel(op, i, in[i])) prepared[i] = copy_for_kernel(executor, op, i, in[i]);
+  }
+  return call_kernel(executor, op, prepared, types, attrs);
+}
+
+Results execute_now(const Operator& op, Operands in, const Attributes& attrs) {
+  EagerExecutor executor;
+  return execute(executor, op, in, attrs);
+}
+
+void launch_now(const Operator& op, Operands in, Operands out, const Attributes& attrs) {
+  Call call{in, out, attrs};
+  std::shared_ptr<detail::Storage> scratch;
+  if (const int64_t bytes = op.scratch ? op.scratch(call) : 0; bytes > 0) {
+    scratch = allocate_storage(bytes + kAlignment);
+    call.scratch = scratch->data + (-reinterpret_cast<uintptr_t>(scratch->data) % kAlignment);
+  }
+  if (KernelObserver* observer = kernel_observer()) return observer->run(op, call);
+  op.kernel(call);
+}
+
+KernelObserver*& kernel_observer() {
+  thread_local KernelObserver* observer = nullptr;
+  return observer;
+}
+
+}  // namespace ebb
