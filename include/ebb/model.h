@@ -26,6 +26,11 @@ struct LoadOptions {
   int threads = 0;
   /// False runs the graph as written, with no fusion and no packed weights.
   bool optimize = true;
+  /// False keeps to direct convolution, in which an infinity or NaN reaches only the outputs whose window
+  /// holds it.
+  bool winograd = true;
+  /// Refuse a load or a run that would take the process past so many resident bytes; 0 sets no limit.
+  int64_t memory_limit = 0;
 };
 
 /// A loaded model. It is immutable: copies share it, and any number of threads may run it at once.

@@ -23,6 +23,7 @@ struct Storage {
   int64_t bytes = 0;
   uint64_t version = 0;  ///< Counts in-place writes.
   bool writable = true;
+  bool folded = false;  ///< Computed from constants inside a trace.
 };
 
 struct TensorImpl {
@@ -36,6 +37,11 @@ struct TensorImpl {
   std::shared_ptr<Storage> storage;     ///< Null if the tensor has a shape but no elements of its own.
   std::shared_ptr<Annotation> proxy;    ///< What it stands for: a value of a graph, a batch under vmap.
   std::shared_ptr<Annotation> history;  ///< Autograd's record.
+  std::shared_ptr<TensorImpl> base;     ///< For a view, the tensor that owns the elements.
+  /// Counts the in-place writes that replaced `history` or `proxy`. A view holds the count it last saw on its
+  /// base.
+  uint64_t revision = 0;
+  void* handle = nullptr;  ///< The live Python object, if any.
 };
 
 }  // namespace detail

@@ -143,6 +143,16 @@ Tensor allocate_tensor(Type type, Ints strides) {
   return result;
 }
 
+Tensor alias(const Tensor& x) {
+  if (!x) return x;
+  auto impl = std::make_shared<detail::TensorImpl>(x.impl());
+  impl->history = nullptr;
+  impl->base = nullptr;
+  impl->revision = 0;
+  impl->handle = nullptr;
+  return Tensor(std::move(impl));
+}
+
 Tensor make_view(const Tensor& x, Shape shape, Layout layout) {
   Tensor view = make_tensor(x.impl().storage, {x.dtype(), std::move(shape)}, std::move(layout.strides),
                             x.impl().byte_offset);

@@ -52,6 +52,8 @@ Tensor make_tensor(std::shared_ptr<detail::Storage> storage, Type type, Ints str
                    int64_t byte_offset = 0);
 /// New, uninitialised elements under dense `strides`.
 Tensor allocate_tensor(Type type, Ints strides = {});
+/// Another tensor with the elements and proxy of x, but without its history or identity.
+Tensor alias(const Tensor& x);
 /// Other strides over the elements of x. Unseen by autograd and tracing.
 Tensor make_view(const Tensor& x, Shape shape, Layout layout);
 

@@ -1,5 +1,6 @@
 #include "ops/apply.h"
 
+#include "core/check.h"
 #include "ops/copy.h"
 #include "ops/execute.h"
 #include "ops/interceptor.h"
@@ -7,7 +8,7 @@
 namespace ebb {
 namespace {
 
-Interceptor* find_interceptor(Operands in) {
+Interceptor* find_interceptor(const Operator& op, Operands in) {
   Interceptor* transform = nullptr;
   Interceptor* tape = nullptr;
   for (const Tensor& x : in) {
@@ -16,11 +17,30 @@ Interceptor* find_interceptor(Operands in) {
     if (Interceptor* owner = impl.proxy ? impl.proxy->interceptor : nullptr) {
       if (owner->level > (transform ? transform->level : 0)) transform = owner;
     }
-    if (impl.history && impl.history->interceptor) tape = impl.history->interceptor;
+    require(!is_stale(impl) || impl.base->storage,
+            "{}: an input is a view of a tensor that has since been changed in place, which a trace cannot "
+            "follow",
+            op.name);
+    if (!tape) tape = tape_of(impl);
   }
   if (transform) return transform;
   const Modes& current = modes();
   return tape && current.grad_enabled ? tape : current.tracer;
+}
+
+void link_to_base(const Tensor& view, const Tensor& source) {
+  if (view.is_same(source) || view.impl().storage != source.impl().storage) return;
+  view.impl().base = source.impl().base ? source.impl().base : source.shared_impl();
+  view.impl().revision = view.impl().base->revision;
+}
+
+Results dispatch(const Operator& op, Operands in, const Attributes& attrs) {
+  Interceptor* interceptor = find_interceptor(op, in);
+  Results results = interceptor ? Results(interceptor->intercept(op, in, attrs)) : execute_now(op, in, attrs);
+  if (op.view) {
+    for (const Tensor& view : results) link_to_base(view, in[0]);
+  }
+  return results;
 }
 
 }  // namespace
@@ -31,15 +51,12 @@ Modes& modes() {
 }
 
 Tensors apply_all(const Operator& op, Operands in, const Attributes& attrs) {
-  if (Interceptor* interceptor = find_interceptor(in)) return interceptor->intercept(op, in, attrs);
-  Results results = execute_now(op, in, attrs);
+  Results results = dispatch(op, in, attrs);
   return {std::make_move_iterator(results.begin()), std::make_move_iterator(results.end())};
 }
 
 Tensor Apply::operator()(const Operator& op, Operands in, const Attributes& attrs) const {
-  if (Interceptor* interceptor = find_interceptor(in))
-    return std::move(interceptor->intercept(op, in, attrs)[0]);
-  return std::move(execute_now(op, in, attrs)[0]);
+  return std::move(dispatch(op, in, attrs)[0]);
 }
 
 void Tensor::read_as(DType dtype, void* destination) const {

@@ -26,6 +26,14 @@ struct detail::Annotation {
   Interceptor* interceptor = nullptr;  ///< Null if the tensor asks for no interception.
 };
 
+/// True for a view whose base has been written in place, under autograd or a trace, since it last looked.
+inline bool is_stale(const detail::TensorImpl& x) { return x.base && x.base->revision != x.revision; }
+
+inline Interceptor* tape_of(const detail::TensorImpl& x) {
+  const auto& history = is_stale(x) ? x.base->history : x.history;
+  return history ? history->interceptor : nullptr;
+}
+
 /// An interceptor that records calls instead of running them.
 class Recorder : public Interceptor {
  public:
