@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ebb/ops/view.h"
-#include "ops/operator.h"
+#include "ops/rules.h"
 
 namespace ebb {
 
@@ -48,7 +48,16 @@ extern const Operator kSplit;
 
 /// The shape of a slice of `shape`. Throws if the slice certainly reaches outside it.
 Shape sliced_shape(const Shape& shape, const SliceAttrs& slice);
+Layout sliced_layout(const Tensor& x, const SliceAttrs& slice);
 Ints inverse_permutation(IntList order);
+
+/// `shift_axis` for any attributes that have an `axis`.
+template <class Attrs>
+Tensors shift_axis_of(const Batch& batch) {
+  Attrs attrs = batch.attrs.as<Attrs>();
+  ++attrs.axis;
+  return apply_all(batch.op, batch_all(batch), std::move(attrs));
+}
 
 OperatorList view_operators();
 

@@ -10,7 +10,8 @@ namespace ebb {
 /// One size may be -1. Copies only if the strides allow no view.
 Tensor reshape(const Tensor& x, const Shape& shape);
 Tensor flatten(const Tensor& x, int64_t start_dim = 0, int64_t end_dim = -1);
-/// Drops those of `dims` (of all axes, if empty) that have size one.
+/// Drops those of `dims` (of all axes, if empty) that have size one. A symbolic size is dropped only if it
+/// is named, and must then be one.
 Tensor squeeze(const Tensor& x, IntList dims = {});
 Tensor unsqueeze(const Tensor& x, int64_t dim);
 Tensor permute(const Tensor& x, IntList dims);

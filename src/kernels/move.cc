@@ -1,0 +1,236 @@
+#include "kernels/move.h"
+
+#include <algorithm>
+#include <cstring>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/move.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/dispatch.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ebb::kernels::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+namespace {
+
+template <int64_t kBytes>
+HWY_INLINE void copy_chunk(const std::byte* from, std::byte* to) {
+  if constexpr (kBytes < 16 || HWY_TARGET == HWY_SCALAR) {
+    std::memcpy(to, from, kBytes);
+  } else {
+    const hn::CappedTag<uint8_t, kBytes> d;
+    for (size_t i = 0; i < kBytes; i += hn::Lanes(d)) {
+      hn::StoreU(hn::LoadU(d, reinterpret_cast<const uint8_t*>(from) + i), d,
+                 reinterpret_cast<uint8_t*>(to) + i);
+    }
+  }
+}
+
+// Whole chunks, the last of which overlaps the one before, so that no length needs a tail.
+template <int64_t kChunk, class Source>
+HWY_INLINE void copy_in_chunks(Source source, std::byte* to, int64_t to_stride, int64_t rows, int64_t bytes) {
+  const int64_t last = bytes - kChunk;
+  for (int64_t row = 0; row < rows; ++row) {
+    const std::byte* in = source(row);
+    std::byte* out = to + row * to_stride;
+    for (int64_t offset = 0; offset < last; offset += kChunk) copy_chunk<kChunk>(in + offset, out + offset);
+    copy_chunk<kChunk>(in + last, out + last);
+  }
+}
+
+// A call to memcpy costs as much as moving a few hundred bytes, so short rows are moved inline.
+template <class Source>
+HWY_INLINE void copy_each(Source source, std::byte* to, int64_t to_stride, int64_t rows, int64_t bytes) {
+  if (bytes > 1024) {
+    for (int64_t row = 0; row < rows; ++row) std::memcpy(to + row * to_stride, source(row), bytes);
+  } else if (bytes >= 64) {
+    copy_in_chunks<64>(source, to, to_stride, rows, bytes);
+  } else if (bytes >= 16) {
+    copy_in_chunks<16>(source, to, to_stride, rows, bytes);
+  } else if (bytes >= 8) {
+    copy_in_chunks<8>(source, to, to_stride, rows, bytes);
+  } else if (bytes == 4) {
+    copy_in_chunks<4>(source, to, to_stride, rows, 4);
+  } else if (bytes >= 2) {
+    copy_in_chunks<2>(source, to, to_stride, rows, bytes);
+  } else if (bytes == 1) {
+    copy_in_chunks<1>(source, to, to_stride, rows, 1);
+  }
+}
+
+struct EvenRows {
+  const std::byte* first;
+  int64_t stride;
+
+  const std::byte* operator()(int64_t row) const { return first + row * stride; }
+};
+
+struct NamedRows {
+  const std::byte* table;
+  int64_t table_rows;
+  int64_t row_bytes;
+  Indices indices;
+  int64_t distance;
+  int64_t prefetch_end;  ///< Rows from here on have no row to ask for ahead of them.
+
+  const std::byte* address(int64_t row) const { return table + indices.wrapped(row, table_rows) * row_bytes; }
+  const std::byte* operator()(int64_t row) const {
+    if (row < prefetch_end) prefetch_row(address(row + distance), row_bytes);
+    return address(row);
+  }
+};
+
+void copy_even_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride,
+                    int64_t rows, int64_t row_bytes) {
+  copy_each(EvenRows{from, from_stride}, to, to_stride, rows, row_bytes);
+}
+
+void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, Indices indices,
+                 int64_t count, std::byte* to, int64_t to_stride) {
+  constexpr int64_t kStaysCached = 256 << 10;
+  const int64_t distance = prefetch_distance(row_bytes);
+  const int64_t prefetch_end = table_rows * row_bytes > kStaysCached ? count - distance : 0;
+  copy_each(NamedRows{table, table_rows, row_bytes, indices, distance, prefetch_end}, to, to_stride, count,
+            row_bytes);
+}
+
+Tile transposed(const Tile& t) {
+  return {
+      t.from, t.from_column_stride, t.from_row_stride, t.to, t.to_column_stride, t.to_row_stride, t.columns,
+      t.rows};
+}
+
+template <int64_t kWidth>
+void move_one_by_one(Tile t) {
+  if (t.columns < 8 && t.rows > t.columns) t = transposed(t);
+  for (int64_t row = 0; row < t.rows; ++row) {
+    const std::byte* from = t.from + row * t.from_row_stride;
+    std::byte* to = t.to + row * t.to_row_stride;
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < t.columns; ++i) {
+      std::memcpy(to + i * t.to_column_stride, from + i * t.from_column_stride, kWidth);
+    }
+  }
+}
+
+// Every row repeats one element.
+template <class T>
+void fill_rows(Tile t) {
+  const hn::ScalableTag<T> d;
+  const int64_t lanes = hn::Lanes(d);
+  if (t.columns < lanes) return move_one_by_one<sizeof(T)>(t);
+  for (int64_t row = 0; row < t.rows; ++row) {
+    T value;
+    std::memcpy(&value, t.from + row * t.from_row_stride, sizeof(T));
+    const auto values = hn::Set(d, value);
+    T* to = reinterpret_cast<T*>(t.to + row * t.to_row_stride);
+    for (int64_t i = 0; i < t.columns - lanes; i += lanes) hn::StoreU(values, d, to + i);
+    hn::StoreU(values, d, to + t.columns - lanes);
+  }
+}
+
+#if HWY_TARGET != HWY_SCALAR
+// Block b of the result holds the four words at from + b * stride.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const std::byte* from, int64_t stride) {
+  constexpr int64_t kBlocks = hn::MaxLanes(D()) / 4;
+  if constexpr (kBlocks == 1) {
+    return hn::LoadU(d, reinterpret_cast<const uint32_t*>(from));
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * stride, stride),
+                       load_blocks(half, from, stride));
+  }
+}
+
+// Moves four rows of one vector each. The loads do the part of the shuffle that crosses 128-bit blocks.
+template <class D>
+HWY_INLINE void transpose_strip(D d, const std::byte* from, int64_t from_stride, std::byte* to,
+                                int64_t to_stride) {
+  const auto v0 = load_blocks(d, from, 4 * from_stride);
+  const auto v1 = load_blocks(d, from + from_stride, 4 * from_stride);
+  const auto v2 = load_blocks(d, from + 2 * from_stride, 4 * from_stride);
+  const auto v3 = load_blocks(d, from + 3 * from_stride, 4 * from_stride);
+  const auto low02 = hn::InterleaveLower(d, v0, v2);
+  const auto low13 = hn::InterleaveLower(d, v1, v3);
+  const auto high02 = hn::InterleaveUpper(d, v0, v2);
+  const auto high13 = hn::InterleaveUpper(d, v1, v3);
+  hn::StoreU(hn::InterleaveLower(d, low02, low13), d, reinterpret_cast<uint32_t*>(to));
+  hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, reinterpret_cast<uint32_t*>(to + to_stride));
+  hn::StoreU(hn::InterleaveLower(d, high02, high13), d, reinterpret_cast<uint32_t*>(to + 2 * to_stride));
+  hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, reinterpret_cast<uint32_t*>(to + 3 * to_stride));
+}
+
+// The source is dense down its columns and the destination along its rows; there are at least four of each.
+template <class D>
+void transpose_words(D d, Tile t) {
+  constexpr int64_t kLanes = hn::MaxLanes(D());
+  if constexpr (kLanes > 4) {
+    if (t.columns < kLanes) return transpose_words(hn::Half<D>(), t);
+  }
+  // The last strips overlap the ones before them.
+  for (int64_t next_column = 0; next_column < t.columns; next_column += kLanes) {
+    const int64_t column = std::min(next_column, t.columns - kLanes);
+    for (int64_t next_row = 0; next_row < t.rows; next_row += 4) {
+      const int64_t row = std::min(next_row, t.rows - 4);
+      transpose_strip(d, t.from + column * t.from_column_stride + row * 4, t.from_column_stride,
+                      t.to + row * t.to_row_stride + column * 4, t.to_row_stride);
+    }
+  }
+}
+#endif
+
+template <class T>
+void move_items(const Tile& t) {
+  constexpr int64_t kWidth = sizeof(T);
+  if (t.to_column_stride == kWidth) {
+    if (t.from_column_stride == kWidth) {
+      return copy_even_rows(t.from, t.from_row_stride, t.to, t.to_row_stride, t.rows, t.columns * kWidth);
+    }
+    if (t.from_column_stride == 0) return fill_rows<T>(t);
+#if HWY_TARGET != HWY_SCALAR
+    if (kWidth == 4 && t.from_row_stride == 4 && t.rows >= 4 && t.columns >= 4) {
+      return transpose_words(hn::CappedTag<uint32_t, 16>(), t);
+    }
+#endif
+  }
+  move_one_by_one<kWidth>(t);
+}
+
+void move_tile(const Tile& tile, int64_t item_size) {
+  switch (item_size) {
+    case 1: return move_items<uint8_t>(tile);
+    case 2: return move_items<uint16_t>(tile);
+    case 4: return move_items<uint32_t>(tile);
+    default: return move_items<uint64_t>(tile);
+  }
+}
+
+}  // namespace
+}  // namespace ebb::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ebb::kernels {
+
+void move_tile(const Tile& tile, int64_t item_size) {
+  static const auto kernel = EBB_DISPATCH(move_tile);
+  kernel(tile, item_size);
+}
+
+void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
+               int64_t row_bytes) {
+  static const auto kernel = EBB_DISPATCH(copy_even_rows);
+  kernel(from, from_stride, to, to_stride, rows, row_bytes);
+}
+
+void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, Indices indices,
+                 int64_t count, std::byte* to, int64_t to_stride) {
+  static const auto kernel = EBB_DISPATCH(gather_rows);
+  kernel(table, table_rows, row_bytes, indices, count, to, to_stride);
+}
+
+}  // namespace ebb::kernels
+#endif
