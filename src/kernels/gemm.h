@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+
+#include "core/function_ref.h"
+#include "kernels/panel.h"
+
+namespace ebb::kernels {
+
+/// C = epilogue(A B) in float32. The order of each sum depends on the sizes and strides alone.
+struct Gemm {
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  Matrix a;
+  Matrix b;
+  bool b_is_packed = false;  ///< If so, `b.data` comes from `pack_panels`, and its strides are unused.
+  float* c = nullptr;
+  int64_t c_stride = 0;
+  bool accumulate = false;  ///< Whether C's present values are added to the sums.
+  Epilogue epilogue;
+};
+
+/// Where one product of a batch has its matrices, in elements from those of the first.
+struct GemmOffsets {
+  int64_t a = 0;
+  int64_t b = 0;
+  int64_t c = 0;  ///< Also for the epilogue's `other`.
+};
+
+/// The scratch for `thread_count()` threads. It depends on no pointer.
+int64_t gemm_scratch_bytes(const Gemm& product);
+
+/// These use all threads, or inside a `parallel_for` just the caller.
+void gemm(const Gemm& product, std::byte* scratch);
+void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_t)> offsets,
+                std::byte* scratch);
+
+}  // namespace ebb::kernels
