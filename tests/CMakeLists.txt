@@ -1,11 +1,37 @@
+include(CheckCXXSourceRuns)
 find_package(GTest REQUIRED)
 
+# The instruction sets that this machine has, besides its best, which is what tests get by default.
+set(instruction_sets baseline)
+check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx2\"); }" EBB_HAS_AVX2)
+check_cxx_source_runs("int main() { return !__builtin_cpu_supports(\"avx512bw\"); }" EBB_HAS_AVX512)
+if(EBB_HAS_AVX2 AND EBB_HAS_AVX512)
+  list(APPEND instruction_sets avx2)
+endif()
+
+function(add_test_per_instruction_set name)
+  foreach(isa ${instruction_sets})
+    add_test(NAME ${name}/${isa} COMMAND ${ARGN} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    set_tests_properties(${name}/${isa} PROPERTIES ENVIRONMENT "EBB_ISA=${isa};EBB_BUILD_DIR=${PROJECT_BINARY_DIR}")
+  endforeach()
+endfunction()
+
 # One program per layer, such as test_kernels.
-foreach(layer core kernels ops autograd graph runtime formats nn)
+foreach(layer core kernels ops autograd graph runtime formats nn optim)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_executable(test_${layer} ${sources})
     target_include_directories(test_${layer} PRIVATE .)
     target_link_libraries(test_${layer} PRIVATE ebb_internal GTest::gmock GTest::gtest_main rapidcheck)
+    add_test(NAME ${layer} COMMAND test_${layer} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+    if(layer MATCHES "kernels|ops|runtime")
+      add_test_per_instruction_set(${layer} test_${layer})
+    endif()
   endif()
 endforeach()
+
+# Most kernels are tested through Python. Under a sanitizer that takes a preload, which the Makefile gives.
+if(EBB_BUILD_PYTHON AND NOT EBB_SANITIZE)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  add_test_per_instruction_set(python ${Python_EXECUTABLE} -m pytest -q -m kernels)
+endif()

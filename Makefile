@@ -1,0 +1,83 @@
+# Each target works alone on a fresh Debian machine, and installs what it lacks.
+VENV ?= .venv
+BUILD ?= build
+JOBS ?= $(shell nproc)
+
+PYTHON := $(abspath $(VENV))/bin/python
+export EBB_BUILD_DIR := $(abspath $(BUILD))
+export PYTHONPATH := $(EBB_BUILD_DIR)/python
+
+ENGINE_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-dev libminizip-dev \
+  libprotozero-dev nlohmann-json3-dev zlib1g-dev
+TEST_PACKAGES := python3-dev python3-venv libdlpack-dev libgmock-dev librapidcheck-dev libbenchmark-dev
+LINT_PACKAGES := clang-format-19 clang-tidy-19
+
+CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
+COMPILE = cmake --build $(BUILD) -j $(JOBS)
+CXX_FILES = $(shell find include src cli python tests bench examples -name '*.cc' -o -name '*.h')
+
+.PHONY: help setup run test test-peers test-sanitizers bench lint format command configure build
+.NOTPARALLEL:
+
+help: ## list the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
+
+setup: ## install everything that the other targets need
+	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) chromium
+	@tools/pip-install $(VENV) build test peers lint
+
+run: command ## build the command, and classify ten handwritten digits
+	$(BUILD)/cli/ebb run examples/digits/digits.onnx --input examples/digits/samples.npz
+
+test: build ## run the tests, those of kernels on every instruction set
+	@tools/pip-install $(VENV) test
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
+	$(PYTHON) -m pytest -q
+
+test-peers: build ## compare large pretrained models with other engines; downloads 1 GB
+	@tools/apt-install chromium
+	@tools/pip-install $(VENV) test peers
+	$(PYTHON) -m pytest -q tests/peers
+
+# Python itself is not instrumented, so the sanitizer's runtime has to be loaded first.
+test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own
+	$(MAKE) build BUILD=$(BUILD)-sanitize CMAKE_FLAGS=-DEBB_SANITIZE=address,undefined
+	@tools/pip-install $(VENV) test
+	ctest --test-dir $(BUILD)-sanitize -j $(JOBS) --output-on-failure
+	EBB_BUILD_DIR=$(BUILD)-sanitize ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	  $(PYTHON) -m pytest -q --capture=sys -m "not memory"
+
+bench: build ## run every benchmark, or one: make bench ONLY="inference resnet --quick"
+	@tools/pip-install $(VENV) test peers
+	$(COMPILE) --target benchmarks
+	$(PYTHON) -m bench$(if $(ONLY),.$(ONLY))
+
+lint: configure ## check format, layers, types and C++ pitfalls
+	@tools/apt-install $(LINT_PACKAGES)
+	@tools/pip-install $(VENV) test lint
+	$(PYTHON) tools/check_layers.py
+	$(PYTHON) -m ruff format --check
+	$(PYTHON) -m ruff check
+	$(PYTHON) -m mypy
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	find src cli python -name '*.cc' | xargs -P $(JOBS) -n 4 clang-tidy-19 -p $(BUILD) --quiet
+
+format: ## format the sources
+	@tools/apt-install clang-format-19 python3-venv
+	@tools/pip-install $(VENV) lint
+	@clang-format-19 -i $(CXX_FILES)
+	$(PYTHON) -m ruff format
+
+command:
+	@tools/apt-install $(ENGINE_PACKAGES)
+	$(CONFIGURE)
+	$(COMPILE) --target ebb_cli
+
+configure:
+	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES)
+	@tools/pip-install $(VENV) build
+	$(CONFIGURE) -DEBB_BUILD_PYTHON=ON -DEBB_BUILD_TESTS=ON -DPython_EXECUTABLE=$(PYTHON)
+
+build: configure ## build the library, the command, the Python module and the tests
+	$(COMPILE)

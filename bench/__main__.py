@@ -1,0 +1,20 @@
+"""Runs every benchmark: each script here that has a `main`, and each program built from a .cc file here."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+HERE = Path(__file__).parent
+BUILD = Path(os.environ.get("EBB_BUILD_DIR", HERE.parent / "build"))
+
+scripts = [file.stem for file in sorted(HERE.glob("[a-z]*.py")) if "\ndef main(" in file.read_text()]
+commands = {name: [sys.executable, "-m", f"bench.{name}"] for name in ["inference", *scripts]}
+commands |= {file.name: [str(BUILD / "bench" / f"bench_{file.stem}")] for file in sorted(HERE.glob("*.cc"))}
+
+failed = []
+for name, command in commands.items():
+    print(f"\n== {name}", flush=True)
+    if subprocess.run(command, check=False).returncode != 0:
+        failed.append(name)
+sys.exit(f"failed: {', '.join(failed)}" if failed else 0)

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ebb/model.h"
+
+namespace ebb::cli {
+
+/// The command line, once parsed.
+struct Options {
+  std::string model;
+  LoadOptions load;
+  std::vector<std::string> inputs;
+  std::vector<std::pair<std::string, int64_t>> dims;
+  uint64_t seed = 0;
+  bool json = false;
+  std::optional<std::string> output;
+  std::optional<std::string> html;
+  std::optional<std::string> trace;
+};
+
+// Each returns what goes to standard output.
+std::string run(const Options& options);
+
+}  // namespace ebb::cli

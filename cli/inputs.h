@@ -1,0 +1,24 @@
+#pragma once
+
+#include "commands.h"
+#include "core/symbolic.h"
+#include "formats/numpy/npy.h"
+
+// A model's inputs, as --input, --dim and --seed describe them.
+namespace ebb::cli {
+
+using Declared = std::vector<TensorInfo>;
+
+/// The arrays that --input names. Their sizes must agree with --dim.
+NamedTensors read_inputs(const Options& options, const Declared& declared, numpy::Content content);
+
+/// The declared inputs without elements, under the sizes that --dim gives.
+NamedTensors bind_inputs(const Options& options, const Declared& declared);
+
+/// The same with every other open size set to 1, as `make_inputs` would make them.
+NamedTensors default_inputs(const Options& options, const Declared& declared);
+
+/// Reads the inputs or, if --input names none, makes seeded ones and says so on standard error.
+NamedTensors make_inputs(const Options& options, const Declared& declared);
+
+}  // namespace ebb::cli

@@ -1,0 +1,108 @@
+#include <chrono>
+#include <cmath>
+
+#include "commands.h"
+#include "core/layout.h"
+#include "core/visit.h"
+#include "ebb/numpy.h"
+#include "inputs.h"
+#include "runtime/report/json.h"
+#include "runtime/report/text.h"
+
+namespace ebb::cli {
+namespace {
+
+template <class T>
+std::string summarise(std::span<const T> values) {
+  double low = INFINITY, high = -INFINITY, sum = 0;
+  int64_t nans = 0;
+  for (const T element : values) {
+    const auto value = static_cast<double>(element);
+    low = std::min(low, value);
+    high = std::max(high, value);
+    sum += value;
+    nans += std::isnan(value);
+  }
+  const std::string rest =
+      nans > 0 ? fmt::format("{} NaN", nans) : fmt::format("mean {:.6g}", sum / values.size());
+  return fmt::format("  min {:.6g}, max {:.6g}, {}\n", low, high, rest);
+}
+
+template <class T>
+std::string list(std::span<const T> values, size_t per_row) {
+  double largest = 0;
+  for (const T value : values) largest = std::max(largest, std::abs(static_cast<double>(value)));
+  const bool fixed_point = largest >= 0.01 && largest < 1e4;
+  std::string text;
+  for (size_t i = 0; i < values.size(); ++i) {
+    if constexpr (std::is_integral_v<T>) {
+      text += fmt::format(" {:>7}", +values[i]);
+    } else {
+      const auto value = static_cast<double>(values[i]);
+      text += fixed_point ? fmt::format(" {:7.4f}", value) : fmt::format(" {:.4g}", value);
+    }
+    if ((i + 1) % per_row == 0) text += '\n';
+  }
+  return text;
+}
+
+/// The elements of a small row-major tensor, or the range of a large one.
+std::string describe(const Tensor& x) {
+  constexpr int64_t kMostListed = 128;
+  if (x.numel() == 0) return "";
+  return visit_dtype(x.dtype(), [&]<class T>() {
+    const std::span<const T> values(x.data<T>(), static_cast<size_t>(x.numel()));
+    return x.numel() > kMostListed ? summarise(values) : list(values, x.rank() > 0 ? x.size(-1) : 1);
+  });
+}
+
+Json types_json(const NamedTensors& tensors) {
+  Json types = Json::array();
+  for (const auto& [name, x] : tensors) {
+    const std::vector<int64_t> sizes(x.sizes().begin(), x.sizes().end());
+    types.push_back({{"name", name}, {"dtype", to_string(x.dtype())}, {"shape", sizes}});
+  }
+  return types;
+}
+
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+}  // namespace
+
+std::string run(const Options& options) {
+  auto start = std::chrono::steady_clock::now();
+  const Model model = load(options.model, options.load);
+  const double load_seconds = seconds_since(start);
+  const bool to_npy = options.output && options.output->ends_with(".npy");
+  require(!to_npy || model.outputs().size() == 1,
+          "--output: the model has {} outputs, so it needs a .npz file", model.outputs().size());
+
+  const NamedTensors inputs = make_inputs(options, model.inputs());
+  start = std::chrono::steady_clock::now();
+  const NamedTensors outputs = model.run(inputs);
+  const double run_seconds = seconds_since(start);
+  if (to_npy) {
+    save_npy(*options.output, outputs[0].second);
+  } else if (options.output) {
+    save_npz(*options.output, outputs);
+  }
+
+  if (options.json) {
+    return json_text({{"version", kReportVersion},
+                      {"seeded_inputs", options.inputs.empty()},
+                      {"inputs", types_json(inputs)},
+                      {"outputs", types_json(outputs)},
+                      {"load_seconds", load_seconds},
+                      {"run_seconds", run_seconds}});
+  }
+  std::string text;
+  for (const auto& [name, x] : outputs) {
+    text += fmt::format("{}: {}\n{}", printable(name), to_string(type_of(x)), describe(x));
+  }
+  return text +
+         fmt::format("loaded in {}, ran in {}\n", format_seconds(load_seconds), format_seconds(run_seconds));
+}
+
+}  // namespace ebb::cli

@@ -1,0 +1,236 @@
+#include "formats/numpy/npy.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cerrno>
+#include <charconv>
+#include <cstdio>
+#include <limits>
+#include <optional>
+#include <system_error>
+
+#include "core/allocator.h"
+#include "core/arithmetic.h"
+#include "core/atomic_file.h"
+#include "core/check.h"
+#include "core/layout.h"
+#include "ebb/numpy.h"
+#include "ops/copy.h"
+
+namespace ebb::numpy {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+constexpr std::string_view kMagic = "\x93NUMPY";
+constexpr size_t kMaxHeaderBytes = 1 << 20;
+/// NumPy's code for each DType, in that enumeration's order.
+constexpr std::array<std::string_view, 13> kCodes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
+                                                     "u4", "u8", "f2", "V2", "f4", "f8"};
+
+struct Header {
+  DType dtype = DType::kFloat32;
+  bool big_endian = false;
+  bool fortran_order = false;
+  Ints sizes;
+};
+
+/// Reads the Python literal `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
+class HeaderParser {
+ public:
+  explicit HeaderParser(std::string_view text) : rest_(text) {}
+
+  Header parse() {
+    Header header;
+    bool has_dtype = false, has_order = false, has_shape = false;
+    expect("{");
+    items_until("}", [&] {
+      const std::string_view key = string();
+      expect(":");
+      if (key == "descr" && !std::exchange(has_dtype, true)) {
+        parse_dtype(header);
+      } else if (key == "fortran_order" && !std::exchange(has_order, true)) {
+        header.fortran_order = accept("True");
+        if (!header.fortran_order) expect("False");
+      } else if (key == "shape" && !std::exchange(has_shape, true)) {
+        expect("(");
+        items_until(")", [&] { header.sizes.push_back(size()); });
+      } else {
+        fail("the header has an unknown or repeated key {}", quote(key));
+      }
+    });
+    require(has_dtype && has_order && has_shape, "the header must give descr, fortran_order and shape");
+    return header;
+  }
+
+ private:
+  void parse_dtype(Header& header) {
+    require(!accept("["), "the array is structured; expected plain numbers");
+    const std::string_view descr = string();
+    const bool has_order = descr.find_first_of("<>|=") == 0;
+    const auto* code = std::find(kCodes.begin(), kCodes.end(), descr.substr(has_order));
+    require(!descr.ends_with('O'), "the array holds pickled Python objects; expected plain numbers");
+    require(code != kCodes.end(), "the dtype is {}; expected bool, an integer, or a float of up to 64 bits",
+            quote(descr));
+    header.dtype = static_cast<DType>(code - kCodes.begin());
+    header.big_endian = descr.starts_with('>');
+  }
+
+  void items_until(std::string_view close, FunctionRef<void()> item) {
+    while (!accept(close)) {
+      item();
+      if (!accept(",")) return expect(close);
+    }
+  }
+
+  std::string_view string() {
+    const bool single = accept("'");
+    if (!single && !accept("\"")) refuse("a string");
+    const size_t end = rest_.find(single ? '\'' : '"');
+    if (end == std::string_view::npos) refuse("a closing quote");
+    return std::exchange(rest_, rest_.substr(end + 1)).substr(0, end);
+  }
+
+  int64_t size() {
+    int64_t value = 0;
+    const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
+    if (error != std::errc() || value < 0) refuse("a size from 0 to 2^63-1");
+    rest_.remove_prefix(static_cast<size_t>(end - rest_.data()));
+    accept("L");  // Python 2 wrote these.
+    return value;
+  }
+
+  bool accept(std::string_view token) {
+    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
+    if (!rest_.starts_with(token)) return false;
+    rest_.remove_prefix(token.size());
+    return true;
+  }
+
+  void expect(std::string_view token) {
+    if (!accept(token)) refuse(quote(token));
+  }
+
+  [[noreturn]] void refuse(std::string_view expected) const {
+    fail("the header is damaged: expected {}, found {}", expected, quote(rest_.substr(0, 24)));
+  }
+
+  std::string_view rest_;
+};
+
+std::string read_text(Reader read, size_t count) {
+  std::string text(count, '\0');
+  text.resize(read(std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
+/// Also takes the header's bytes off `available`.
+Header read_header(Reader read, int64_t& available) {
+  const std::string start = read_text(read, kMagic.size() + 2);
+  require(!start.empty(), "expected a .npy array, found an empty file");
+  require(!start.starts_with("PK"), "expected a .npy array, found a zip archive such as .npz");
+  require(start.starts_with(kMagic) && start.size() == kMagic.size() + 2,
+          "expected a .npy array, found a file that starts with {}", quote(start));
+  const int major = static_cast<uint8_t>(start[6]), minor = static_cast<uint8_t>(start[7]);
+  require(major >= 1 && major <= 3 && minor == 0, "the .npy version is {}.{}; expected 1.0, 2.0 or 3.0",
+          major, minor);
+
+  uint32_t length = 0;
+  const auto field = std::as_writable_bytes(std::span(&length, 1)).first(major == 1 ? 2 : 4);
+  require(read(field) == field.size(), "the file ends inside its header");
+  require(length <= kMaxHeaderBytes, "the header has {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  const std::string text = read_text(read, length);
+  require(text.size() == length, "the file ends inside its header");
+  available -= static_cast<int64_t>(start.size() + field.size() + length);
+  return HeaderParser(text).parse();
+}
+
+void make_native(std::span<std::byte> elements, const Header& header) {
+  if (header.dtype == DType::kBool) {
+    for (std::byte& value : elements) value = std::byte{value != std::byte{0}};
+  } else if (header.big_endian) {
+    const int64_t width = item_size(header.dtype);
+    for (auto item = elements.begin(); item != elements.end(); item += width)
+      std::reverse(item, item + width);
+  }
+}
+
+Ints column_major_strides(Ints sizes) {
+  std::reverse(sizes.begin(), sizes.end());
+  Ints strides = row_major_strides(sizes);
+  std::reverse(strides.begin(), strides.end());
+  return strides;
+}
+
+}  // namespace
+
+Tensor decode(Reader read, int64_t available, Content content) {
+  const Header header = read_header(read, available);
+  const int64_t bytes = dense_bytes(header.dtype, header.sizes);
+  const Type type{header.dtype, header.sizes};
+  const auto require_elements = [&](int64_t found) {
+    require(found >= bytes, "the file is cut short: {} takes {} bytes, found {}", to_string(type), bytes,
+            found);
+  };
+  require_elements(available);
+  if (content == Content::kTypes) return placeholder(type);
+
+  Tensor x = allocate_tensor(type, header.fortran_order ? column_major_strides(header.sizes) : Ints());
+  const std::span elements(x.bytes(), static_cast<size_t>(bytes));
+  require_elements(bytes ? static_cast<int64_t>(read(elements)) : 0);
+  make_native(elements, header);
+  return x;
+}
+
+void encode(const Tensor& x, Writer write) {
+  std::string sizes;
+  for (const int64_t size : x.sizes()) sizes += fmt::format("{}, ", size);
+  std::string header =
+      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
+                  item_size(x.dtype()) == 1 ? '|' : '<', kCodes[static_cast<size_t>(x.dtype())], sizes);
+  // The elements start at a multiple of 64 bytes.
+  constexpr int64_t kPrefix = kMagic.size() + 4;
+  const int64_t length = round_up(kPrefix + std::ssize(header) + 1, kAlignment) - kPrefix;
+  header.resize(static_cast<size_t>(length), ' ');
+  header.back() = '\n';
+  const std::string version_and_length{1, 0, static_cast<char>(length), static_cast<char>(length >> 8)};
+  header = std::string(kMagic) + version_and_length + header;
+  write(std::as_bytes(std::span(header)));
+
+  Tensor dense = x;
+  if (!x.is_contiguous()) copy_elements(x, dense = allocate_tensor(type_of(x)));
+  write({dense.bytes(), static_cast<size_t>(dense.nbytes())});
+}
+
+Tensor read_npy(const std::string& path, Content content) try {
+  const auto refuse = [] { fail("cannot read it: {}", std::generic_category().message(errno)); };
+  const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rbe"), std::fclose);
+  struct stat status{};
+  if (!file || fstat(fileno(file.get()), &status) != 0) refuse();
+  const auto read = [&](std::span<std::byte> buffer) {
+    const size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get());
+    if (std::ferror(file.get())) refuse();
+    return count;
+  };
+  return decode(read, S_ISREG(status.st_mode) ? status.st_size : std::numeric_limits<int64_t>::max(),
+                content);
+} catch (const Error& error) {
+  fail("{}: {}", printable(path), error.what());
+}
+
+}  // namespace ebb::numpy
+
+namespace ebb {
+
+Tensor load_npy(const std::string& path) { return numpy::read_npy(path, numpy::Content::kElements); }
+
+void save_npy(const std::string& path, const Tensor& x) {
+  AtomicFile file(path);
+  numpy::encode(x, [&](std::span<const std::byte> bytes) { file.write(bytes); });
+  file.commit();
+}
+
+}  // namespace ebb

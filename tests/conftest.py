@@ -1,0 +1,43 @@
+"""Points the tests at the build in EBB_BUILD_DIR, which is build/ by default."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+TESTS = Path(__file__).parent
+BUILD = Path(os.environ.get("EBB_BUILD_DIR", TESTS.parent / "build")).resolve()
+
+sys.path.insert(0, str(BUILD / "python"))
+# The same for the programs that tests start.
+os.environ["PYTHONPATH"] = os.pathsep.join([str(BUILD / "python"), os.environ.get("PYTHONPATH", ".")])
+os.environ["PATH"] = os.pathsep.join([str(BUILD / "cli"), os.environ["PATH"]])
+
+settings.register_profile("repeatable", derandomize=True, deadline=None, database=None)
+settings.load_profile("repeatable")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "kernels: `make test` repeats it on every instruction set")
+    config.addinivalue_line("markers", "memory: measures memory, so it cannot run under a sanitizer")
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(TESTS / layer) for layer in ("kernels", "ops", "graph")):
+        item.add_marker("kernels")
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the `ebb` command, checks its exit status, and returns the finished process."""
+
+    def run(*arguments, status=0, **options):
+        command = [BUILD / "cli" / "ebb", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
