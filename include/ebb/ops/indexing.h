@@ -25,6 +25,10 @@ Tensor nonzero(const Tensor& x);
 /// Both return values and indices, and are stable. NaN sorts as the largest value.
 std::pair<Tensor, Tensor> sort(const Tensor& x, int64_t dim = -1, bool descending = false);
 std::pair<Tensor, Tensor> topk(const Tensor& x, const Dim& k, int64_t dim = -1, bool largest = true);
+Tensor argsort(const Tensor& x, int64_t dim = -1, bool descending = false);
+/// The first position in the last axis of `sorted` whose value is at least (with `right`, above) each of
+/// `values`. If `sorted` has leading axes, `values` has the same ones.
+Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool out_int32 = false, bool right = false);
 Tensor bucketize(const Tensor& x, const Tensor& boundaries, bool out_int32 = false, bool right = false);
 
 }  // namespace ebb

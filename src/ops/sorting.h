@@ -1,0 +1,29 @@
+#pragma once
+
+#include "ebb/ops/indexing.h"
+#include "ops/operator.h"
+
+namespace ebb {
+
+struct ArgSortAttrs {
+  Dim count;
+  bool descending;
+
+  bool operator==(const ArgSortAttrs&) const = default;
+  void visit_dims(DimVisitor visit) { visit(count); }
+};
+
+struct SearchAttrs {
+  bool right;
+
+  bool operator==(const SearchAttrs&) const = default;
+};
+
+/// The positions of the first `count` elements of each row in sorted order. The values are a gather by them.
+extern const Operator kArgSort;
+/// Inputs: the sorted rows, and the values to place.
+extern const Operator kSearchSorted;
+
+OperatorList sorting_operators();
+
+}  // namespace ebb
