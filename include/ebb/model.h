@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -33,6 +34,16 @@ struct LoadOptions {
   int64_t memory_limit = 0;
 };
 
+struct RunOptions {
+  /// Asked between operators, on the calling thread. Once it answers true, the run throws Cancelled.
+  std::function<bool()> cancelled;
+};
+
+class Cancelled : public Error {
+ public:
+  Cancelled() : Error("the run was cancelled") {}
+};
+
 /// A loaded model. It is immutable: copies share it, and any number of threads may run it at once.
 class Model {
  public:
@@ -42,10 +53,10 @@ class Model {
   const std::vector<TensorInfo>& outputs() const;
 
   /// Runs the model, and returns new row-major tensors in the order of `outputs()`.
-  NamedTensors run(const NamedTensors& inputs) const;
+  NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {}) const;
   /// The same by position. An undefined output is allocated. A defined one is written in place: it must be
   /// row-major, of the result's dtype and shape, and overlap no other tensor of the call.
-  void run(TensorList inputs, std::span<Tensor> outputs) const;
+  void run(TensorList inputs, std::span<Tensor> outputs, const RunOptions& options = {}) const;
 
   const detail::ModelImpl& impl() const { return *impl_; }
 

@@ -149,9 +149,8 @@ struct TinyStorage : OwnedStorage {
 };
 
 struct SmallStorage : OwnedStorage {
-  explicit SmallStorage(int64_t size) : OwnedStorage(size) {
+  explicit SmallStorage(int64_t size, int64_t slack = kAlignment - 1) : OwnedStorage(size) {
     // Aligning by hand is several times faster than glibc's aligned allocation.
-    const int64_t slack = kSanitized ? 0 : kAlignment - 1;
     block.reset(new (std::nothrow) std::byte[size + slack]);
     if (!block) out_of_memory(size);
     data = block.get() + (-reinterpret_cast<uintptr_t>(block.get()) & slack);
@@ -175,7 +174,7 @@ struct MappedStorage : OwnedStorage {
 }  // namespace
 
 std::shared_ptr<detail::Storage> allocate_storage(int64_t bytes) {
-  if (kSanitized) return std::make_shared<SmallStorage>(bytes);
+  if (kSanitized) return std::make_shared<SmallStorage>(bytes, 0);
   if (bytes <= kTiny) return std::make_shared<TinyStorage>(bytes);
   if (bytes < kLarge) return std::make_shared<SmallStorage>(bytes);
   return std::make_shared<HeapStorage>(bytes);

@@ -20,22 +20,32 @@ struct Node {
   bool constant = false;  ///< Depends on weights and constants alone, so it can be computed while loading.
   std::vector<std::string> defines;  ///< Symbols that have no value until this node has run.
 
+  ~Node();
   bool is(const Operator& other) const { return op == &other; }
 };
 
 /// What a tensor without data stands for.
 struct Value : detail::Annotation {
-  Node* producer = nullptr;  ///< Null for a graph's input.
-  size_t index = 0;          ///< Among the producer's outputs.
-  int64_t uses = 0;          ///< By nodes and as a graph's output. Up to date inside `rewrite`.
-  std::string name;          ///< The model's name for it, if it has one.
+  uint64_t graph = 0;             ///< The id of the graph that it belongs to.
+  Node* producer = nullptr;       ///< Null for a graph's input.
+  size_t index = 0;               ///< Among the producer's outputs.
+  int64_t uses = 0;               ///< By nodes and as a graph's output. Up to date inside `rewrite`.
+  std::string name;               ///< The model's name for it, if it has one.
+  std::optional<Shape> elements;  ///< Of a small integer tensor, where they are known as sizes.
+
+  // Set by the runtime.
+  size_t slot = 0;  ///< Its place in a table of the graph's values.
+  Tensor weight;    ///< The elements of a constant that runs read.
 };
 
 /// Nodes in an order in which they can run. Nothing in it mutates a tensor.
 struct Graph {
+  uint64_t id = 0;
   NamedTensors inputs;
   NamedTensors outputs;
   std::vector<std::unique_ptr<Node>> nodes;
+  /// For a subgraph: the enclosing graph's values that its last inputs stand for.
+  Tensors captures;
 };
 
 /// Null for a constant or an undefined tensor.
@@ -46,6 +56,11 @@ const Node* producer(const Tensor& x);
 bool is_constant(const Tensor& x);
 /// True if the two are one value of the graph.
 bool same_value(const Tensor& a, const Tensor& b);
+
+/// Whether `Node::constant` holds for the node's present inputs.
+bool computable_at_load(const Node& node);
+/// The symbols in the sizes that the attributes hold, with repeats.
+void for_each_symbol(const Attributes& attrs, FunctionRef<void(const std::string&)> visit);
 
 /// For messages: `node "name" (Kind)`.
 std::string describe(const Node& node);

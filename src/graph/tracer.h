@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <unordered_map>
 
 #include "graph/graph.h"
 
@@ -21,10 +22,14 @@ struct WeightAttrs {
 /// A large constant that has not been read yet.
 extern const Operator kWeight;
 
+/// Reads its input's elements into the symbols that its node defines. The runtime does that itself.
+extern const Operator kReadSizes;
+
 /// While it lives, operators called on this thread add nodes to a graph instead of running.
 ///
 /// Calls on small constants are computed at once. So is arithmetic on sizes, symbolically, which makes
-/// exporters' Shape, Gather and Concat chains vanish. Tracers nest.
+/// exporters' Shape, Gather and Concat chains vanish. Tracers nest: the inner graph captures the
+/// outer one's values that it uses.
 class Tracer final : public Recorder {
  public:
   explicit Tracer(Graph& graph);
@@ -48,7 +53,13 @@ class Tracer final : public Recorder {
  private:
   Node& record(const Operator& op, Operands in, const Attributes& attrs, const Types& types);
 
+  Tensor new_value(Type type) const;
+  Tensor adopt(const Tensor& x);
+  Tensor capture(const Tensor& x);
+  Tensor copy_constant(const Tensor& x);
+
   Graph& graph_;
+  std::unordered_map<const Value*, Tensor> captured_;
   std::string name_;
   std::string kind_;
   Recorder* outer_;
@@ -56,5 +67,8 @@ class Tracer final : public Recorder {
 
 /// The elements of x as sizes, if that takes no run: x is a small integer constant, or arithmetic on sizes.
 std::optional<Shape> known_sizes(const Tensor& x);
+
+/// Symbols that tracers invent are numbered from 1, in order. Any other gets 0.
+uint64_t invention_number(std::string_view symbol);
 
 }  // namespace ebb

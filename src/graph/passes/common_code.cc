@@ -1,0 +1,56 @@
+#include <unordered_map>
+
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "graph/tracer.h"
+
+namespace ebb {
+namespace {
+
+// Attributes have no hash, so nodes that differ in them alone share a bucket. This keeps the time linear.
+constexpr size_t kCandidates = 32;
+
+// Exporters repeat small constants, so these compare by their bits.
+std::optional<std::string_view> small_contents(const Tensor& x) {
+  if (!x.has_data() || !x.is_contiguous() || x.numel() > kSmallConstant) return std::nullopt;
+  return std::string_view(reinterpret_cast<const char*>(x.bytes()), x.nbytes());
+}
+
+bool equal_inputs(const Tensor& a, const Tensor& b) {
+  if (same_value(a, b)) return true;
+  const auto contents = small_contents(a);
+  return contents && contents == small_contents(b) && type_of(a) == type_of(b);
+}
+
+size_t hash_of(const Tensor& x) {
+  if (const auto contents = small_contents(x)) return std::hash<std::string_view>()(*contents);
+  return std::hash<const void*>()(x.has_data() ? static_cast<const void*>(x.bytes()) : value_of(x));
+}
+
+size_t hash_of(const Node& node) {
+  size_t hash = std::hash<const void*>()(node.op);
+  for (const Tensor& x : node.inputs) hash = hash * 0x100000001B3 + hash_of(x);
+  return hash;
+}
+
+bool equal_nodes(const Node& a, const Node& b) {
+  return a.op == b.op && a.attrs == b.attrs &&
+         std::equal(a.inputs.begin(), a.inputs.end(), b.inputs.begin(), b.inputs.end(), equal_inputs);
+}
+
+}  // namespace
+
+void merge_common_code(Graph& graph) {
+  std::unordered_map<size_t, std::vector<const Node*>> seen;
+  rewrite(graph, [&](const Node& node) -> Tensors {
+    if (!node.op->pure || node.op->dynamic) return {};
+    std::vector<const Node*>& bucket = seen[hash_of(node)];
+    for (size_t i = bucket.size() - std::min(bucket.size(), kCandidates); i < bucket.size(); ++i) {
+      if (equal_nodes(node, *bucket[i])) return bucket[i]->outputs;
+    }
+    bucket.push_back(&node);
+    return {};
+  });
+}
+
+}  // namespace ebb

@@ -1,0 +1,151 @@
+#include "graph/rewrite.h"
+
+#include <unordered_map>
+#include <unordered_set>
+
+#include "core/check.h"
+#include "core/symbolic.h"
+#include "graph/tracer.h"
+
+namespace ebb {
+namespace {
+
+bool is_used(const Node& node) {
+  return std::any_of(node.outputs.begin(), node.outputs.end(),
+                     [](const Tensor& x) { return value_of(x)->uses > 0; });
+}
+
+// Takes back the uses made by `replaced`, and by the nodes that served it alone. Returns the one of them that
+// lies furthest back and computes something: the convolution, say, of a convolution and its activation.
+const Node& release(const Node& replaced) {
+  const Node* origin = &replaced;
+  std::vector<const Node*> unused{&replaced};
+  for (size_t i = 0; i < unused.size(); ++i) {
+    if (!unused[i]->op->view && !unused[i]->constant && !unused[i]->inputs.empty()) origin = unused[i];
+    for (const Tensor& x : unused[i]->inputs) {
+      Value* value = value_of(x);
+      if (!value || --value->uses != 0 || !value->producer) continue;
+      if (value->producer->defines.empty() && !is_used(*value->producer)) unused.push_back(value->producer);
+    }
+  }
+  return *origin;
+}
+
+class Rewriter {
+ public:
+  explicit Rewriter(Graph& graph) : graph_(graph), tracer_(graph) {}
+
+  /// Returns whether the graph changed.
+  bool run(Rule rule) {
+    std::vector<std::unique_ptr<Node>> pending = std::exchange(graph_.nodes, {});
+    const size_t count = pending.size();
+    for (std::unique_ptr<Node>& next : pending) {
+      Node& node = *graph_.nodes.emplace_back(std::move(next));
+      bool moved = false;
+      for (Tensor& x : node.inputs) moved |= forward(x);
+      if (moved) node.constant = computable_at_load(node);
+
+      const size_t first_new = graph_.nodes.size();
+      tracer_.label(node.name, node.kind);
+      const Tensors results = rule(node);
+      if (!results.empty()) replace(node, results, first_new);
+    }
+    for (auto& [name, x] : graph_.outputs) forward(x);
+    return graph_.nodes.size() != count || !replacements_.empty();
+  }
+
+ private:
+  bool forward(Tensor& x) const {
+    const auto found = replacements_.find(value_of(x));
+    if (found != replacements_.end()) x = found->second;
+    return found != replacements_.end();
+  }
+
+  void replace(const Node& node, const Tensors& results, size_t first_new) {
+    require(results.size() == node.outputs.size(), "a pass gave {} the wrong number of outputs",
+            node.op->name);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor& old = node.outputs[i];
+      if (results[i].dtype() != old.dtype() || !may_equal(results[i].shape(), old.shape())) {
+        fail("a pass changed the type of {} from {} to {}", describe(node), to_string(type_of(old)),
+             to_string(type_of(results[i])));
+      }
+      if (same_value(results[i], old)) continue;
+      replacements_[value_of(old)] = alias(results[i]);
+      const int64_t uses = std::exchange(value_of(old)->uses, 0);
+      if (Value* value = value_of(results[i])) {
+        value->uses += uses;
+        if (value->name.empty()) value->name = value_of(old)->name;
+      }
+    }
+    if (is_used(node)) return;
+    const Node& origin = release(node);
+    for (size_t i = first_new; i < graph_.nodes.size(); ++i) {
+      graph_.nodes[i]->name = origin.name;
+      graph_.nodes[i]->kind = origin.kind;
+    }
+  }
+
+  Graph& graph_;
+  Tracer tracer_;
+  std::unordered_map<const Value*, Tensor> replacements_;
+};
+
+}  // namespace
+
+void rewrite(Graph& graph, Rule rule) {
+  remove_dead_code(graph);
+  if (Rewriter(graph).run(rule)) remove_dead_code(graph);
+}
+
+void remove_dead_code(Graph& graph) {
+  bool defines_symbols = false;
+  for (const auto& [name, x] : graph.inputs) value_of(x)->uses = 0;
+  for (const auto& node : graph.nodes) {
+    for (const Tensor& x : node->outputs) value_of(x)->uses = 0;
+    defines_symbols |= !node->defines.empty();
+  }
+  const auto use = [](const Tensor& x) {
+    if (Value* value = value_of(x)) ++value->uses;
+  };
+  for (const auto& [name, x] : graph.outputs) use(x);
+
+  std::unordered_set<std::string> symbols;
+  const auto need = [&](const std::string& symbol) { symbols.insert(symbol); };
+  const auto is_needed = [&](const std::string& symbol) { return symbols.contains(symbol); };
+  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+    if (!is_used(**node) && std::none_of((*node)->defines.begin(), (*node)->defines.end(), is_needed)) {
+      node->reset();
+      continue;
+    }
+    for (const Tensor& x : (*node)->inputs) use(x);
+    if (!defines_symbols) continue;
+    for_each_symbol((*node)->attrs, need);
+    // A run checks a dynamic node's results against their declared sizes.
+    for (const Tensor& x : (*node)->op->dynamic ? (*node)->outputs : Tensors()) {
+      for (const Dim& dim : x.shape()) for_each_symbol(dim, need);
+    }
+  }
+  std::erase(graph.nodes, nullptr);
+}
+
+const Node* produced_by(const Tensor& x, const Operator& op) {
+  const Node* node = producer(x);
+  return node && node->is(op) ? node : nullptr;
+}
+
+const Node* fusible(const Tensor& x, const Operator& op) {
+  return has_one_use(x) ? produced_by(x, op) : nullptr;
+}
+
+bool has_one_use(const Tensor& x) {
+  const Value* value = value_of(x);
+  return value && value->uses == 1;
+}
+
+std::optional<double> scalar_value(const Tensor& x) {
+  if (!x.has_data() || x.numel() != 1) return std::nullopt;
+  return x.item<double>();
+}
+
+}  // namespace ebb

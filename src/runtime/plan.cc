@@ -1,0 +1,137 @@
+#include "runtime/plan.h"
+
+#include <unordered_map>
+
+#include "core/check.h"
+#include "ebb/model.h"
+#include "ops/copy.h"
+#include "ops/execute.h"
+#include "runtime/arena.h"
+
+namespace ebb {
+namespace {
+
+// Executes nodes on tensors that have no memory yet, and notes the kernel calls.
+class Planner final : public Executor {
+ public:
+  Planner(const Stage& stage, const Bindings& bindings) : stage_(stage), bindings_(bindings) {
+    values_.reserve(stage.nodes.size() + stage.inputs.size());
+    plan_.steps.reserve(stage.nodes.size());
+  }
+
+  Plan run(TensorList actual) && {
+    for (size_t i = 0; i < actual.size(); ++i) add_input(stage_.inputs[i], actual[i]);
+    for (const Node* node : stage_.nodes) blaming(node, [&] { add_node(*node); });
+    node_ = nullptr;
+    for (const Tensor& output : stage_.outputs) add_output(look_up(output));
+    return std::move(plan_);
+  }
+
+  Tensor allocate(Type type, Ints strides) override {
+    const int64_t bytes = dense_bytes(type.dtype, type.shape.values());
+    return make_tensor(add_buffer(bytes).storage, std::move(type), std::move(strides));
+  }
+
+  void launch(const Operator& op, Operands in, Operands out, const Attributes& attrs) override {
+    Step step{node_, &op, attrs, {in.begin(), in.end()}, {out.begin(), out.end()}};
+    if (const int64_t bytes = op.scratch ? op.scratch({in, out, attrs}) : 0; bytes > 0) {
+      Buffer& scratch = add_buffer(bytes);
+      scratch.is_scratch = true;
+      step.scratch = scratch.storage.get();
+    }
+    plan_.steps.push_back(std::move(step));
+  }
+
+ private:
+  Buffer& add_buffer(int64_t bytes) {
+    const size_t now = plan_.steps.size();
+    return plan_.buffers.emplace_back(
+        Buffer{new_planned_storage(bytes, plan_.buffers.size()), node_, now, now});
+  }
+
+  Tensor look_up(const Tensor& x) const {
+    const Value* value = value_of(x);
+    if (!value) return x;
+    return value->weight ? value->weight : values_.at(value);
+  }
+
+  Tensor row_major_copy(const Tensor& x) {
+    Tensor copy = allocate(type_of(x), {});
+    if (x.numel() > 0) launch(kCopy, {x}, {copy}, CopyAttrs{x.dtype()});
+    return copy;
+  }
+
+  void add_input(const Tensor& input, const Tensor& actual) {
+    const Tensor& x = plan_.inputs.emplace_back(
+        make_tensor(new_planned_storage(actual.nbytes(), Buffer::kNone), type_of(actual),
+                    actual.is_contiguous() ? Ints() : actual.strides()));
+    values_[value_of(input)] = stage_.tidies_inputs && !x.is_contiguous() ? row_major_copy(x) : x;
+  }
+
+  void add_node(const Node& node) {
+    node_ = &node;
+    SmallVector<Tensor, 8> in;
+    for (const Tensor& x : node.inputs) in.push_back(look_up(x));
+    Results out = execute(*this, *node.op, in, substitute(node.attrs, bindings_));
+    for (size_t i = 0; i < out.size(); ++i) values_[value_of(node.outputs[i])] = std::move(out[i]);
+  }
+
+  bool can_deliver(const Tensor& x) const {
+    const size_t index = buffer_of(plan_, x);
+    if (index == Buffer::kNone) return false;
+    const Buffer& buffer = plan_.buffers[index];
+    return buffer.result == Buffer::kNone && fills(x, buffer) &&
+           (x.is_contiguous() || stage_.delivery == Stage::kDense);
+  }
+
+  void add_output(Tensor x) {
+    if (stage_.delivery != Stage::kAsViews && !can_deliver(x)) x = row_major_copy(x);
+    const size_t index = buffer_of(plan_, x);
+    if (index != Buffer::kNone && plan_.buffers[index].result == Buffer::kNone) {
+      plan_.buffers[index].result = plan_.results.size();
+      plan_.results.push_back(index);
+    }
+    plan_.outputs.push_back(std::move(x));
+  }
+
+  const Stage& stage_;
+  const Bindings& bindings_;
+  const Node* node_ = nullptr;
+  std::unordered_map<const Value*, Tensor> values_;
+  Plan plan_;
+};
+
+}  // namespace
+
+void Plan::place(std::byte* arena, List<std::byte*> result_memory) const {
+  for (const Buffer& buffer : buffers) {
+    buffer.storage->data =
+        (buffer.result == Buffer::kNone ? arena : result_memory[buffer.result]) + buffer.offset;
+  }
+}
+
+Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings) {
+  Plan plan = Planner(stage, bindings).run(actual);
+  lay_out_memory(plan);
+  return plan;
+}
+
+void blaming(const Node* node, FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const Error& error) {
+    if (!node) throw;
+    fail("{}: {}", describe(*node), error.what());
+  }
+}
+
+Attributes substitute(const Attributes& attrs, const Bindings& bindings) {
+  if (bindings.empty()) return attrs;
+  return attrs.map_dims([&](Dim& dim) {
+    if (!dim.is_static()) dim = substitute(dim, bindings);
+  });
+}
+
+}  // namespace ebb

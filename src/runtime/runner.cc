@@ -1,0 +1,183 @@
+#include "runtime/runner.h"
+
+#include "core/allocator.h"
+#include "core/check.h"
+#include "graph/tracer.h"
+
+namespace ebb {
+namespace {
+
+// A plan takes about a kilobyte a step, so a runner keeps some 16 MB of them at most, or else the last two.
+constexpr size_t kCachedSteps = 16384;
+constexpr size_t kCachedPlans = 256;
+
+bool overlap(const Tensor& a, const Tensor& b) {
+  const auto extent = [](const Tensor& x) {
+    std::pair<const std::byte*, const std::byte*> range{x.bytes(), x.bytes() + item_size(x.dtype())};
+    for (int64_t axis = 0; axis < x.rank(); ++axis) {
+      const int64_t reach = (x.sizes()[axis] - 1) * x.strides()[axis] * item_size(x.dtype());
+      (reach < 0 ? range.first : range.second) += reach;
+    }
+    return range;
+  };
+  if (!a || !b || a.numel() == 0 || b.numel() == 0) return false;
+  return std::less()(extent(a).first, extent(b).second) && std::less()(extent(b).first, extent(a).second);
+}
+
+void bind_result(const Tensor& declared, const Tensor& result, Bindings& bindings) {
+  for (int64_t axis = 0; axis < std::min(declared.rank(), result.rank()); ++axis) {
+    if (const std::string* symbol = symbol_name(declared.extent(axis)))
+      bindings.emplace(*symbol, result.extent(axis));
+  }
+  const Type expected{declared.dtype(), substitute(declared.shape(), bindings)};
+  if (type_of(result) != expected) {
+    fail("the result is {}, but {} was expected", to_string(type_of(result)), to_string(expected));
+  }
+}
+
+void run_dynamic(const Node& node, Tensors& values, Bindings& bindings) {
+  Tensors in;
+  for (const Tensor& x : node.inputs) {
+    const Value* value = value_of(x);
+    in.push_back(!value ? x : value->weight ? value->weight : values[value->slot]);
+  }
+  if (node.is(kReadSizes)) {
+    const std::vector<int64_t> sizes = in[0].to_vector<int64_t>();
+    for (size_t i = 0; i < sizes.size(); ++i) bindings[node.defines[i]] = sizes[i];
+    return;
+  }
+  const Tensors results = node.op->dynamic(in, substitute(node.attrs, bindings));
+  require(results.size() == node.outputs.size(), "expected {} results, found {}", node.outputs.size(),
+          results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    bind_result(node.outputs[i], results[i], bindings);
+    values[value_of(node.outputs[i])->slot] = results[i];
+  }
+}
+
+}  // namespace
+
+RunContext& run_context() {
+  thread_local RunContext context;
+  return context;
+}
+
+void check_cancelled() {
+  if (const auto* cancelled = run_context().cancelled; cancelled && (*cancelled)()) throw Cancelled();
+}
+
+void run_steps(const Plan& plan) {
+  const RunContext context = run_context();
+  for (const Step& step : plan.steps) {
+    if (context.cancelled) check_cancelled();
+    blaming(step.node, [&] {
+      const Call call{step.in, step.out, step.attrs, step.scratch ? step.scratch->data : nullptr};
+      context.observer ? context.observer->run(step, call) : step.op->kernel(call);
+    });
+  }
+}
+
+Runner::Runner(const Program& program)
+    : program_(program), plans_(program.phases().size()), arena_(allocate_lasting_storage(0)) {}
+
+void Runner::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer) {
+  const Plan* plan = program_.phases().size() == 1 ? find_plan(0, inputs, outer) : nullptr;
+  if (plan) return run_plan(*plan, inputs, outputs);
+  Bindings bindings = outer;
+  program_.bind(inputs, bindings);
+  run_phases(inputs, outputs, bindings);
+}
+
+void Runner::run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings) {
+  const ScopedValue eager(modes(), Modes{.grad_enabled = false});
+  Tensors values(inputs.begin(), inputs.end());
+  values.resize(program_.slot_count());
+  for (size_t index = 0;; ++index) {
+    const Phase& phase = program_.phases()[index];
+    Tensors in;
+    for (const Tensor& x : phase.stage.inputs) in.push_back(values[value_of(x)->slot]);
+    const Plan* plan = find_plan(index, in, bindings);
+    if (!plan) plan = &add_plan(index, in, bindings);
+    if (!phase.dynamic) return run_plan(*plan, in, outputs);
+
+    Tensors out(phase.stage.outputs.size());
+    run_plan(*plan, in, out);
+    for (size_t i = 0; i < out.size(); ++i)
+      values[value_of(phase.stage.outputs[i])->slot] = std::move(out[i]);
+    blaming(phase.dynamic, [&] { run_dynamic(*phase.dynamic, values, bindings); });
+    for (const size_t slot : phase.expiring) values[slot] = {};
+  }
+}
+
+const Plan* Runner::find_plan(size_t phase, TensorList inputs, const Bindings& bindings) {
+  key_.clear();
+  for (const Tensor& x : inputs) {
+    key_.push_back(x.rank() << 16 | static_cast<int>(x.dtype()) << 8 | (x.is_contiguous() ? 1 : 0));
+    key_.insert(key_.end(), x.sizes().begin(), x.sizes().end());
+    if (!x.is_contiguous()) key_.insert(key_.end(), x.strides().begin(), x.strides().end());
+  }
+  for (const std::string& symbol : program_.phases()[phase].symbols) {
+    const auto bound = bindings.find(symbol);
+    if (bound == bindings.end()) fail("the size {} follows from no input", quote(symbol));
+    key_.push_back(bound->second.value());
+  }
+  std::list<Cached>& plans = plans_[phase];
+  const auto found =
+      std::find_if(plans.begin(), plans.end(), [&](const Cached& plan) { return plan.key == key_; });
+  if (found == plans.end()) return nullptr;
+  plans.splice(plans.begin(), plans, found);
+  return &found->plan;
+}
+
+const Plan& Runner::add_plan(size_t phase, TensorList inputs, const Bindings& bindings) {
+  Plan plan = make_plan(program_.phases()[phase].stage, inputs, bindings);
+  if (program_.admit) program_.admit(plan);
+  if (plan.arena_bytes > arena_->bytes) {
+    arena_ = nullptr;  // So that the old and the new are never both resident.
+    arena_ = allocate_lasting_storage(plan.arena_bytes);
+  }
+  std::list<Cached>& plans = plans_[phase];
+  const size_t room =
+      std::clamp<size_t>(kCachedSteps / plans_.size() / (plan.steps.size() + 1), 2, kCachedPlans);
+  while (plans.size() >= room) plans.pop_back();
+  return plans.emplace_front(Cached{key_, std::move(plan)}).plan;
+}
+
+void Runner::check_supplied(const Plan& plan, TensorList inputs, TensorList outputs) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& out = outputs[i];
+    if (!out) continue;
+    const std::string& name = program_.graph().outputs[i].first;
+    if (out.dtype() != plan.outputs[i].dtype() || out.sizes() != plan.outputs[i].sizes()) {
+      fail("output {}: expected {}, found {}", quote(name), to_string(type_of(plan.outputs[i])),
+           to_string(type_of(out)));
+    }
+    if (!out.is_contiguous() || !out.impl().storage->writable) {
+      fail("output {}: expected a writable row-major tensor", quote(name));
+    }
+    const auto overlaps = [&](const Tensor& other) { return overlap(out, other); };
+    if (std::any_of(inputs.begin(), inputs.end(), overlaps) ||
+        std::any_of(outputs.begin(), outputs.begin() + i, overlaps)) {
+      fail("output {} overlaps an input or another output", quote(name));
+    }
+    ++out.impl().storage->version;
+  }
+}
+
+void Runner::run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs) {
+  check_supplied(plan, inputs, {outputs.data(), outputs.size()});
+  results_.assign(outputs.begin(), outputs.end());
+  result_memory_.clear();
+  for (size_t i = 0; i < results_.size(); ++i) {
+    const Tensor& planned = plan.outputs[i];
+    if (!results_[i])
+      results_[i] = allocate_tensor(type_of(planned), planned.is_contiguous() ? Ints() : planned.strides());
+    result_memory_.push_back(results_[i].bytes());
+  }
+  for (size_t i = 0; i < inputs.size(); ++i) plan.inputs[i].impl().storage->data = inputs[i].bytes();
+  plan.place(arena_->data, result_memory_);
+  run_steps(plan);
+  std::move(results_.begin(), results_.end(), outputs.begin());
+}
+
+}  // namespace ebb

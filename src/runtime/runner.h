@@ -1,0 +1,57 @@
+#pragma once
+
+#include <list>
+
+#include "runtime/program.h"
+
+namespace ebb {
+
+/// Sees every kernel call of a run.
+class StepObserver {
+ public:
+  virtual ~StepObserver() = default;
+  /// Must call `step.op->kernel(call)`.
+  virtual void run(const Step& step, const Call& call) = 0;
+};
+
+/// What applies to the calling thread's run, its subgraphs included.
+struct RunContext {
+  const std::function<bool()>* cancelled = nullptr;
+  StepObserver* observer = nullptr;
+};
+RunContext& run_context();
+/// Throws Cancelled if the run is to stop.
+void check_cancelled();
+
+/// Calls the kernels of a plan that has been placed.
+void run_steps(const Plan& plan);
+
+/// What one thread needs to run a program: an arena, and the plans for the sizes that it has seen lately.
+class Runner {
+ public:
+  explicit Runner(const Program& program);
+
+  void run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer);
+
+ private:
+  struct Cached {
+    std::vector<int64_t> key;
+    Plan plan;
+  };
+
+  const Plan* find_plan(size_t phase, TensorList inputs, const Bindings& bindings);
+  const Plan& add_plan(size_t phase, TensorList inputs, const Bindings& bindings);
+  void run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs);
+  void check_supplied(const Plan& plan, TensorList inputs, TensorList outputs) const;
+  void run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings);
+
+  const Program& program_;
+  std::vector<std::list<Cached>> plans_;  ///< By phase, the latest used first.
+  std::shared_ptr<detail::Storage> arena_;
+  // Kept between runs for their capacity.
+  std::vector<int64_t> key_;
+  Tensors results_;
+  std::vector<std::byte*> result_memory_;
+};
+
+}  // namespace ebb

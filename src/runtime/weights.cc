@@ -1,0 +1,76 @@
+#include "runtime/weights.h"
+
+#include <unordered_set>
+
+#include "core/allocator.h"
+#include "core/arithmetic.h"
+#include "core/check.h"
+#include "runtime/runner.h"
+
+namespace ebb {
+namespace {
+
+// Depth first from each constant that is needed, so that one weight is finished before the next is read.
+class Order {
+ public:
+  void need(const Tensor& x) {
+    if (!producer(x) || !producer(x)->constant || !needed_.insert(value_of(x)).second) return;
+    stage.outputs.push_back(x);
+    for (enter(producer(x)); !path_.empty();) {
+      auto& [node, next] = path_.back();
+      if (next < node->inputs.size()) {
+        enter(producer(node->inputs[next++]));
+      } else {
+        stage.nodes.push_back(node);
+        path_.pop_back();
+      }
+    }
+  }
+
+  Stage stage{.delivery = Stage::kAsViews};
+
+ private:
+  void enter(const Node* node) {
+    if (node && entered_.insert(node).second) path_.emplace_back(node, 0);
+  }
+
+  std::unordered_set<const Value*> needed_;
+  std::unordered_set<const Node*> entered_;
+  std::vector<std::pair<const Node*, size_t>> path_;
+};
+
+}  // namespace
+
+Weights::Weights(const Graph& graph) {
+  Order order;
+  for (const auto& node : graph.nodes) {
+    if (node->constant) continue;
+    for (const Tensor& x : node->inputs) order.need(x);
+  }
+  for (const auto& [name, x] : graph.outputs) order.need(x);
+
+  plan_ = make_plan(order.stage, {}, {});
+  for (size_t i = 0; i < plan_.outputs.size(); ++i)
+    value_of(order.stage.outputs[i])->weight = plan_.outputs[i];
+  for (const size_t index : plan_.results) {
+    require(!__builtin_add_overflow(bytes_, round_up(plan_.buffers[index].bytes(), kAlignment), &bytes_),
+            "the size of the weights overflows 64 bits");
+  }
+  loading_bytes_ = plan_.arena_bytes;
+}
+
+void Weights::load() {
+  memory_ = allocate_lasting_storage(bytes_);
+  const auto arena = allocate_lasting_storage(loading_bytes_);
+  std::vector<std::byte*> places;
+  std::byte* next = memory_->data;
+  for (const size_t index : plan_.results) {
+    places.push_back(next);
+    next += round_up(plan_.buffers[index].bytes(), kAlignment);
+  }
+  plan_.place(arena->data, places);
+  run_steps(plan_);
+  plan_ = {};
+}
+
+}  // namespace ebb
