@@ -1,0 +1,163 @@
+#include "kernels/gemm.h"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "core/parallel.h"
+
+namespace ebb::kernels {
+namespace {
+
+using Floats = std::vector<float>;
+
+class GemmTest : public testing::Test {
+ protected:
+  int64_t below(int64_t limit) { return static_cast<int64_t>(random_() % static_cast<uint64_t>(limit)); }
+
+  Floats noise(int64_t count) {
+    Floats values(count);
+    for (float& value : values) value = static_cast<float>(below(2001) - 1000) / 1000;
+    return values;
+  }
+
+  // Row-major, column-major, spaced or reversed, in memory of exactly the size that it needs.
+  Matrix any_matrix(int64_t rows, int64_t columns, Floats& storage) {
+    const int64_t kind = below(6);
+    const int64_t gap = kind == 4 ? 2 : 1;
+    storage = noise(std::max<int64_t>(rows * columns * gap, 1));
+    if (columns == 0 || rows == 0) return {storage.data(), 0, 0};
+    if (kind == 5) return {&storage.back(), -columns, -1};
+    return kind < 2 ? Matrix{storage.data(), 1, rows} : Matrix{storage.data(), columns * gap, gap};
+  }
+
+  // Compares with sums in double, and checks that threads change no bit and nothing outside C is written.
+  void check(int64_t rows, int64_t columns, int64_t depth) {
+    SCOPED_TRACE(testing::Message() << rows << " x " << columns << " x " << depth);
+    Floats a, b;
+    const int64_t stride = columns + below(3);
+    const Floats bias = noise(columns), other = noise(rows * stride), before = noise(rows * stride);
+    Gemm g{.rows = rows, .columns = columns, .depth = depth, .c_stride = stride, .accumulate = below(4) == 0};
+    g.a = any_matrix(rows, depth, a);
+    const Matrix plain_b = g.b = any_matrix(depth, columns, b);
+    Floats packed(packed_size(depth, columns) + 1);
+    if (below(3) == 0) {
+      pack_panels(plain_b, depth, columns, packed.data());
+      g.b = {packed.data()};
+      g.b_is_packed = true;
+    }
+    const Activation activations[] = {
+        {}, {Activation::kRelu}, {Activation::kClamp, -1, 2}, {Activation::kTanh}};
+    const int64_t kind = below(4);
+    g.epilogue = {below(2) ? bias.data() : nullptr, below(2) ? other.data() : nullptr, stride,
+                  static_cast<Join>(below(3)), activations[kind]};
+    const bool in_place = g.epilogue.other && g.epilogue.join == Join::kAddBefore && below(2);
+
+    const auto run = [&](int threads) {
+      const ThreadLimit limit(threads);
+      Floats c = before;
+      Gemm call = g;
+      call.c = c.data();
+      if (in_place) call.epilogue.other = c.data();
+      Floats scratch(gemm_scratch_bytes(call) / sizeof(float));
+      gemm(call, reinterpret_cast<std::byte*>(scratch.data()));
+      return c;
+    };
+    const Floats c = run(1);
+    ASSERT_TRUE(c == run(2) && c == run(3));
+
+    for (int64_t n = 0; n < rows * stride; ++n) {
+      const int64_t i = n / stride, j = n % stride;
+      if (j >= columns) {
+        ASSERT_EQ(c[n], before[n]);
+        continue;
+      }
+      double sum = (g.accumulate ? before[n] : 0) + double{g.epilogue.bias ? bias[j] : 0};
+      const float* row = g.a.from(i, 0).data;
+      const float* column = plain_b.from(0, j).data;
+      for (int64_t k = 0; k < depth; ++k)
+        sum += double{row[k * g.a.column_stride]} * column[k * plain_b.row_stride];
+      const auto joins = [&](Join join) { return g.epilogue.other && g.epilogue.join == join; };
+      if (joins(Join::kAddBefore)) sum += in_place ? before[n] : other[n];
+      sum = kind == 1   ? std::max(sum, 0.0)
+            : kind == 2 ? std::clamp(sum, -1.0, 2.0)
+            : kind == 3 ? std::tanh(sum)
+                        : sum;
+      if (joins(Join::kAddAfter)) sum += other[n];
+      if (joins(Join::kMultiplyAfter)) sum *= other[n];
+      ASSERT_NEAR(c[n], sum, 1e-7 * static_cast<double>(depth + 10)) << "at " << i << ", " << j;
+    }
+  }
+
+  std::mt19937_64 random_{1};
+};
+
+TEST_F(GemmTest, EveryTileShape) {
+  for (int64_t rows = 0; rows <= 2 * kTileRows + 1; ++rows) {
+    for (int64_t columns = 0; columns <= kMaxPanelWidth + 2; ++columns) {
+      ASSERT_NO_FATAL_FAILURE(check(rows, columns, below(40)));
+    }
+  }
+}
+
+TEST_F(GemmTest, DeepProducts) {
+  for (int i = 0; i < 40; ++i)
+    ASSERT_NO_FATAL_FAILURE(check(1 + below(20), 1 + below(140), 500 + below(600)));
+}
+
+TEST_F(GemmTest, TallProducts) {
+  for (int i = 0; i < 16; ++i) {
+    ASSERT_NO_FATAL_FAILURE(check(100 + below(500), i % 2 ? 1 + below(3) : 70, 1 + below(700)));
+  }
+}
+
+TEST_F(GemmTest, RowsOfACanBeGathered) {
+  constexpr int64_t kRows = 13, kSegments = 3, kDepth = 5;
+  const int64_t columns = panel_width() - 1;
+  const Floats pool = noise(100), b = noise(kSegments * kDepth * columns);
+  Floats packed(packed_size(kSegments * kDepth, columns)), c(kRows * columns);
+  pack_panels({b.data(), columns}, kSegments * kDepth, columns, packed.data());
+  std::vector<const float*> starts(kSegments * kRows);
+  for (const float*& start : starts) start = &pool[below(100 - kDepth)];
+  multiply_panel({.rows = kRows,
+                  .columns = columns,
+                  .depth = kDepth,
+                  .a_rows = starts.data(),
+                  .segments = kSegments,
+                  .b = packed.data(),
+                  .b_stride = panel_stride(columns),
+                  .c = c.data(),
+                  .c_stride = columns});
+  for (int64_t n = 0; n < kRows * columns; ++n) {
+    double sum = 0;
+    for (int64_t k = 0; k < kSegments * kDepth; ++k) {
+      sum += double{starts[k / kDepth * kRows + n / columns][k % kDepth]} * b[k * columns + n % columns];
+    }
+    ASSERT_NEAR(c[n], sum, 1e-5);
+  }
+}
+
+TEST_F(GemmTest, ClampingKeepsNaN) {
+  const float a[] = {NAN, INFINITY, -INFINITY}, b[] = {1};
+  float packed[kMaxPanelWidth], c[3];
+  pack_panels({b, 1}, 1, 1, packed);
+  gemm({.rows = 3,
+        .columns = 1,
+        .depth = 1,
+        .a = {a, 1},
+        .b = {packed},
+        .b_is_packed = true,
+        .c = c,
+        .c_stride = 1,
+        .epilogue = {.activation = {Activation::kRelu}}},
+       nullptr);
+  EXPECT_TRUE(std::isnan(c[0]));
+  EXPECT_EQ(c[1], INFINITY);
+  EXPECT_EQ(c[2], 0);
+}
+
+}  // namespace
+}  // namespace ebb::kernels
