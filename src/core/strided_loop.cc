@@ -27,7 +27,7 @@ StridedLoop& StridedLoop::add(void* data, int64_t item_size, IntList strides) {
   return *this;
 }
 
-// Leaves at least one axis, outermost first.
+// Leaves at least two axes, outermost first.
 void StridedLoop::simplify() {
   int kept = 0;
   for (int axis = 0; axis < rank_; ++axis) {
@@ -50,37 +50,50 @@ void StridedLoop::simplify() {
       axes_[rank_++] = inner;
     }
   }
+  if (rank_ == 1) axes_[rank_++] = std::exchange(axes_[0], {1, {}});
 }
 
-void StridedLoop::run_range(int64_t begin, int64_t end, Body body) const {
+void StridedLoop::run_range(int64_t begin, int64_t end, BlockBody body) const {
   const Axis& inner = axes_[rank_ - 1];
+  const Axis& outer = axes_[rank_ - 2];
   std::array<Row, kMaxOperands> rows;
   std::array<int64_t, kMaxRank> index;
-  const auto advance = [&](const Axis& axis, int64_t steps) {
-    for (int i = 0; i < operands_; ++i) rows[i].data += steps * axis.strides[i];
+  const auto advance = [&](int axis, int64_t steps) {
+    index[axis] += steps;
+    for (int i = 0; i < operands_; ++i) rows[i].data += steps * axes_[axis].strides[i];
   };
-  for (int i = 0; i < operands_; ++i) rows[i] = {data_[i], inner.strides[i]};
-  for (int64_t axis = rank_ - 1, rest = begin; axis >= 0; --axis) {
-    index[axis] = rest == 0 ? 0 : rest % axes_[axis].size;
-    rest = rest == 0 ? 0 : rest / axes_[axis].size;
-    advance(axes_[axis], index[axis]);
-  }
-  for (int64_t column = index[rank_ - 1];; column = 0) {
+  for (int i = 0; i < operands_; ++i) rows[i] = {data_[i], inner.strides[i], outer.strides[i]};
+  std::fill_n(index.begin(), rank_, 0);
+  int64_t rest = begin;
+  for (int axis = rank_ - 1; rest != 0; rest /= axes_[axis--].size) advance(axis, rest % axes_[axis].size);
+
+  while (true) {
+    const int64_t column = index[rank_ - 1];
     const int64_t length = std::min(inner.size - column, end - begin);
-    body(rows.data(), length);
-    begin += length;
+    int64_t count = length == inner.size ? outer.size - index[rank_ - 2] : 1;
+    if (count * length > end - begin) count = (end - begin) / length;
+    body(rows.data(), length, count);
+    begin += count * length;
     if (begin == end) return;
-    if (column > 0) advance(inner, -column);
+    if (column > 0) advance(rank_ - 1, -column);
     int axis = rank_ - 2;
-    for (; ++index[axis] == axes_[axis].size; --axis) {
-      advance(axes_[axis], 1 - axes_[axis].size);
-      index[axis] = 0;
-    }
-    advance(axes_[axis], 1);
+    for (; index[axis] + count == axes_[axis].size; --axis, count = 1) advance(axis, -index[axis]);
+    advance(axis, count);
   }
 }
 
 void StridedLoop::run(int64_t grain, Body body) {
+  run_blocks(grain, [&](const Row* first, int64_t length, int64_t count) {
+    body(first, length);
+    std::array<Row, kMaxOperands> rows;
+    for (int64_t r = 1; r < count; ++r) {
+      for (int i = 0; i < operands_; ++i) rows[i] = {first[i].data + r * first[i].step, first[i].stride, 0};
+      body(rows.data(), length);
+    }
+  });
+}
+
+void StridedLoop::run_blocks(int64_t grain, BlockBody body) {
   int64_t count = 1;
   for (int axis = 0; axis < rank_; ++axis) count *= axes_[axis].size;
   if (count == 0) return;

@@ -11,6 +11,7 @@ namespace ebb {
 struct Row {
   std::byte* data;
   int64_t stride;
+  int64_t step;  ///< In a block of rows, the bytes from one row to the next.
 
   template <class T>
   T& at(int64_t index) const {
@@ -26,6 +27,7 @@ class StridedLoop {
  public:
   static constexpr int kMaxOperands = 8;
   using Body = FunctionRef<void(const Row* rows, int64_t length)>;
+  using BlockBody = FunctionRef<void(const Row* rows, int64_t length, int64_t count)>;
 
   explicit StridedLoop(IntList sizes);
 
@@ -36,6 +38,8 @@ class StridedLoop {
 
   /// Calls `body` on every row, or on pieces of rows, with at least `grain` elements to a thread.
   void run(int64_t grain, Body body);
+  /// The same, with `count` evenly spaced rows in one call, which keeps short rows cheap.
+  void run_blocks(int64_t grain, BlockBody body);
 
  private:
   struct Axis {
@@ -44,7 +48,7 @@ class StridedLoop {
   };
 
   void simplify();
-  void run_range(int64_t begin, int64_t end, Body body) const;
+  void run_range(int64_t begin, int64_t end, BlockBody body) const;
 
   int rank_;
   int operands_ = 0;

@@ -1,4 +1,4 @@
-// Loads and stores for the end of a row, where less than a vector is left. Included once per target.
+// Loops over rows of floats, whose end may hold less than a vector. Included once per target.
 #if defined(EBB_KERNELS_LANES_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef EBB_KERNELS_LANES_INL_H_
 #undef EBB_KERNELS_LANES_INL_H_
@@ -9,6 +9,10 @@
 #include <hwy/highway.h>
 
 #include <cstdint>
+
+/// For a lambda in a kernel: compiled for the target, and inlined, since vectors pass through it.
+#undef EBB_LAMBDA
+#define EBB_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE::lanes {
@@ -65,11 +69,40 @@ HWY_INLINE void for_each(int64_t length, const Body& body) {
   }
 }
 
+/// Joins `term(index, access)` over [begin, end), lane by lane, in four chains that hide the latency.
+template <class Term, class Join>
+HWY_INLINE Floats fold(int64_t begin, int64_t end, float identity, const Term& term, const Join& join) {
+  Floats a = splat(identity);
+  int64_t index = begin;
+  if (index + 4 * kCount <= end) {
+    Floats b = a, c = a, d = a;
+    for (; index + 4 * kCount <= end; index += 4 * kCount) {
+      a = join(a, term(index, Whole()));
+      b = join(b, term(index + kCount, Whole()));
+      c = join(c, term(index + 2 * kCount, Whole()));
+      d = join(d, term(index + 3 * kCount, Whole()));
+    }
+    a = join(join(a, b), join(c, d));
+  }
+  for_each(end - index,
+           [&](int64_t i, auto at) EBB_LAMBDA { a = join(a, at.pad(term(index + i, at), identity)); });
+  return a;
+}
+
+/// The sum of `term(index, access)` over [0, length). Short runs are added in float and those sums in double,
+/// so the error does not grow with the length.
+template <class Term>
+HWY_INLINE double total(int64_t length, const Term& term) {
+  constexpr int64_t kRun = 128 * kCount;
+  double result = 0;
+  for (int64_t begin = 0; begin < length; begin += kRun) {
+    const int64_t end = length - begin < kRun ? length : begin + kRun;
+    result += sum(fold(begin, end, 0, term, [](auto a, auto b) EBB_LAMBDA { return a + b; }));
+  }
+  return result;
+}
+
 }  // namespace ebb::kernels::HWY_NAMESPACE::lanes
 HWY_AFTER_NAMESPACE();
-
-/// For a lambda in a kernel: compiled for the target, and inlined, since vectors pass through it.
-#undef EBB_LAMBDA
-#define EBB_LAMBDA HWY_ATTR __attribute__((always_inline))
 
 #endif

@@ -58,6 +58,16 @@ HWY_INLINE V clamp(V x, float low, float high) {
   return at_most(at_least(x, like(x, low)), like(x, high));
 }
 
+/// NaN if either is NaN.
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));
+}
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::IfThenElse(hn::IsNaN(b), b, at_most(a, b));
+}
+
 /// 2^n from n + kRounder, for n in [-126, 127].
 template <class V>
 HWY_INLINE V power_of_two(V rounded) {

@@ -15,6 +15,8 @@ extern const Operator kLogicalAnd, kLogicalOr;
 extern const Operator kBitwiseAnd, kBitwiseOr, kBitwiseXor, kLeftShift, kRightShift;
 /// (bool condition, if true, if false).
 extern const Operator kWhere;
+/// (x, center, scale, bias) to (x - center) * scale + bias.
+extern const Operator kNormalize;
 
 OperatorList binary_operators();
 

@@ -12,11 +12,26 @@ struct ReduceAttrs {
 };
 
 /// With ReduceAttrs. Each keeps its input's dtype; the public `sum` and `prod` first widen integers to int64.
+/// Over no elements, `kAmax` and `kAmin` give the lowest and highest values, where `amax` and `amin` raise.
 extern const Operator kSum, kMean, kProd, kAmax, kAmin, kSumOfSquares;
+/// With ReduceAttrs. The sum of (x - center) * other, from (x, center, other). Not differentiable.
+extern const Operator kCenteredDot;
 /// With ReduceAttrs. Gives the mean and the uncorrected variance.
 extern const Operator kMoments;
 /// With AxisAttrs. The first two drop the axis.
 extern const Operator kArgmax, kArgmin, kCumsum, kCumprod;
+
+/// The axes from `first` up to `last`.
+Ints axis_range(int64_t first, int64_t last);
+/// How many elements go into each result.
+Dim reduced_count(const Shape& shape, IntList axes);
+/// x itself if it is floating, and otherwise x as int64.
+Tensor accumulable(const Tensor& x);
+/// x moved one place along `axis`: it starts with `first`, and loses its last element.
+Tensor delayed(const Tensor& x, int64_t axis, double first);
+/// What to subtract from x so that `exp` cannot overflow: the maximum over `axes` where that is finite. It
+/// has no gradient, so it must cancel out of the result.
+Tensor steadying_shift(const Tensor& x, IntList axes);
 
 OperatorList reduction_operators();
 OperatorList scan_operators();

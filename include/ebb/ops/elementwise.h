@@ -35,13 +35,17 @@ Tensor floor(const Tensor& x);
 Tensor ceil(const Tensor& x);
 Tensor round(const Tensor& x);
 Tensor trunc(const Tensor& x);
+Tensor frac(const Tensor& x);
 Tensor square(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor reciprocal(const Tensor& x);
 Tensor exp(const Tensor& x);
+Tensor exp2(const Tensor& x);
 Tensor expm1(const Tensor& x);
 Tensor log(const Tensor& x);
+Tensor log2(const Tensor& x);
+Tensor log10(const Tensor& x);
 Tensor log1p(const Tensor& x);
 Tensor sin(const Tensor& x);
 Tensor cos(const Tensor& x);
@@ -59,6 +63,9 @@ Tensor erf(const Tensor& x);
 Tensor isnan(const Tensor& x);
 Tensor isinf(const Tensor& x);
 Tensor isfinite(const Tensor& x);
+/// Infinities become the largest finite numbers, unless told otherwise.
+Tensor nan_to_num(const Tensor& x, double nan = 0, std::optional<double> posinf = {},
+                  std::optional<double> neginf = {});
 Tensor logical_not(const Tensor& x);
 Tensor bitwise_not(const Tensor& x);
 
@@ -66,6 +73,12 @@ Tensor sigmoid(const Tensor& x);
 Tensor relu(const Tensor& x);
 Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 Tensor elu(const Tensor& x, double alpha = 1);
+Tensor celu(const Tensor& x, double alpha = 1);
+Tensor selu(const Tensor& x);
+/// `weight` holds one slope, or one for each channel (axis 1).
+Tensor prelu(const Tensor& x, const Tensor& weight);
+Tensor mish(const Tensor& x);
+Tensor log_sigmoid(const Tensor& x);
 /// `approximate` is "none" or "tanh".
 Tensor gelu(const Tensor& x, std::string_view approximate = "none");
 Tensor silu(const Tensor& x);
@@ -104,6 +117,14 @@ Tensor bitwise_xor(const Operand& a, const Operand& b);
 Tensor bitwise_left_shift(const Operand& a, const Operand& b);
 Tensor bitwise_right_shift(const Operand& a, const Operand& b);
 Tensor where(const Tensor& condition, const Operand& if_true, const Operand& if_false);
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
+/// x + value * a * b, and x + value * a / b.
+Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value = 1);
+Tensor logaddexp(const Tensor& a, const Tensor& b);
+Tensor isclose(const Tensor& a, const Tensor& b, double rtol = 1e-5, double atol = 1e-8,
+               bool equal_nan = false);
 
 namespace detail {
 template <class A, class B>

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "ebb/dtype.h"
+
+// The inner loops of reductions.
+namespace ebb::kernels {
+
+enum class Fold : uint8_t {
+  kSum,
+  kProd,
+  kMax,
+  kMin,
+  kSquares,  ///< The sum of (x - center)^2, for floating types.
+  kDot,      ///< The sum of (x - center) * other, for floating types.
+};
+
+/// What values of T are accumulated in. It is always eight bytes.
+template <class T>
+using Total = std::conditional_t<std::is_floating_point_v<T>, double,
+                                 std::conditional_t<std::is_signed_v<T>, int64_t, uint64_t>>;
+
+/// Elements, with the bytes from one output's to the next output's, and between those of one output.
+struct Plane {
+  const std::byte* data;
+  int64_t across;
+  int64_t along;
+
+  template <class T>
+  const T* at(int64_t output, int64_t index) const {
+    return reinterpret_cast<const T*>(data + output * across + index * along);
+  }
+};
+
+inline constexpr int64_t kMaxFoldOutputs = 1024;
+
+/// Folds `length` elements into each of `outputs` running totals.
+struct FoldBlock {
+  Plane x;
+  Plane other;         ///< The same as x, unless the fold is kDot.
+  const void* center;  ///< One element for each output, if the fold has centers.
+  void* totals;
+  int64_t outputs;
+  int64_t length;
+};
+
+/// `dtype` is not a half type. The order of operations depends on the block's sizes and strides alone.
+void fold(Fold kind, DType dtype, const FoldBlock& block);
+
+/// The same for float32, on vectors. False, with nothing done, if the fold or the strides do not suit them.
+bool fold_vectors(Fold kind, const FoldBlock& block);
+
+/// The first position of the largest or smallest of `length` > 0 floats, or of a NaN if there is one.
+int64_t first_extreme(const float* x, int64_t length, bool largest);
+
+}  // namespace ebb::kernels
