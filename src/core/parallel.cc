@@ -1,6 +1,7 @@
 #include "core/parallel.h"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <array>
 #include <atomic>
@@ -113,6 +114,7 @@ class alignas(64) Worker {
     }
     loop_ = &loop;
     index_ = index;
+    caller_cpu_.store(sched_getcpu(), std::memory_order_relaxed);
     announce(kOffered);
     return true;
   }
@@ -148,11 +150,25 @@ class alignas(64) Worker {
     while (true) {
       // After any wake-up it spins again: an offer that it missed means that more are coming.
       while (!spin_until([&] { return state_.load(std::memory_order_relaxed) == kOffered; })) sleep(kOffered);
+      if (sched_getcpu() == caller_cpu_.load(std::memory_order_relaxed)) step_aside();
       State offered = kOffered;
       if (!state_.compare_exchange_strong(offered, kWorking)) continue;
       loop_->work(index_);
       announce(kDone);
     }
+  }
+
+  // Linux often wakes a thread on the waker's CPU, above all in a virtual machine, and may leave the two to
+  // share it for many milliseconds. Ruling that CPU out for an instant makes it migrate the thread at once.
+  void step_aside() {
+    const auto now = std::chrono::steady_clock::now();
+    if (now - last_move_ < kSpin * 10) return;
+    last_move_ = now;
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0 || CPU_COUNT(&allowed) < 2) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(sched_getcpu(), &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
   }
 
   void await(State wanted) {
@@ -178,9 +194,11 @@ class alignas(64) Worker {
 
   std::atomic<State> state_ = kIdle;
   std::atomic<int> sleepers_ = 0;
+  std::atomic<int> caller_cpu_ = -1;
   Loop* loop_ = nullptr;
   int index_ = 0;
   bool started_ = false;
+  std::chrono::steady_clock::time_point last_move_;
   std::mutex mutex_;
   std::condition_variable changed_;
 };

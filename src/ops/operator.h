@@ -60,6 +60,7 @@ struct Cost {
   Dim bytes_read;
   Dim bytes_written;
   Dim params_bytes;
+  Dim flops_saved;        ///< Of `flops`, those that the algorithm avoids, as Winograd's does.
   bool is_bound = false;  ///< The true counts depend on values, and are at most these.
 };
 
@@ -123,6 +124,9 @@ struct Operator {
   bool widens_halves = false;
   /// Inputs that output 0 may overwrite, given the same dtype and layout.
   Positions overwrites = {};
+  /// Whether the kernel can just as well, and with the same scratch, write output 0 at the strides that it
+  /// has in `call`. If so, the planner may have it write straight into its slice of a concatenation.
+  bool (*writes_strided)(const Call& call) = nullptr;
   /// False if equal inputs can give different outputs, so that calls are neither folded nor merged.
   bool pure = true;
 

@@ -68,6 +68,15 @@ Ints channels_last_output(Operands /*in*/, IntList sizes, const Attributes& /*at
   return channels_last_strides(sizes);
 }
 
+bool has_long_rows(const Call& call) {
+  constexpr int64_t kShortestRowBytes = 64;
+  const Tensor& out = call.out[0];
+  for (int64_t axis = 0; axis < out.rank(); ++axis) {
+    if (out.stride(axis) == 1 && out.size(axis) * item_size(out.dtype()) >= kShortestRowBytes) return true;
+  }
+  return false;
+}
+
 Dim bytes_of(const Tensor& x) { return x ? x.shape().numel() * item_size(x.dtype()) : 0; }
 
 Cost traffic(const Usage& usage) {

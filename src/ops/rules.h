@@ -23,6 +23,9 @@ Types same_type(Operands in, const Attributes& attrs);
 Ints like_inputs(Operands in, IntList sizes, const Attributes& attrs);
 Ints channels_last_output(Operands in, IntList sizes, const Attributes& attrs);
 
+/// For `writes_strided`: any strides that leave rows long enough for vectors.
+bool has_long_rows(const Call& call);
+
 Dim bytes_of(const Tensor& x);
 /// Cost rule: every operand moves once, and nothing is computed. Other cost rules start from it.
 Cost traffic(const Usage& usage);

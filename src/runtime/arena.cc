@@ -68,27 +68,51 @@ class Offsets {
   int64_t end_ = 0;
 };
 
-void find_lifetimes(Plan& plan) {
-  for (size_t now = 0; now < plan.steps.size(); ++now) {
-    for (const Tensor& x : plan.steps[now].in) {
-      if (const size_t index = buffer_of(plan, x); index != kNone) plan.buffers[index].last_step = now;
-    }
-  }
-  for (const size_t index : plan.results) plan.buffers[index].last_step = plan.steps.size();
-}
-
 size_t outermost_host(const Plan& plan, size_t index) {
   while (index != kNone && plan.buffers[index].host != kNone) index = plan.buffers[index].host;
   return index;
 }
 
-void move_into(Plan& plan, size_t guest_index, size_t host_index, int64_t offset) {
-  Buffer& guest = plan.buffers[guest_index];
-  Buffer& host = plan.buffers[host_index];
-  guest.host = host_index;
-  guest.offset = offset;
-  host.first_step = std::min(host.first_step, guest.first_step);
-  host.last_step = std::max(host.last_step, guest.last_step);
+void keep_alive(Buffer& buffer, size_t first_step, size_t last_step) {
+  buffer.first_step = std::min(buffer.first_step, first_step);
+  buffer.last_step = std::max(buffer.last_step, last_step);
+}
+
+// A host comes after its guests, so one pass reaches the outermost.
+void extend_hosts(Plan& plan) {
+  for (const Buffer& guest : plan.buffers) {
+    if (guest.host != kNone) keep_alive(plan.buffers[guest.host], guest.first_step, guest.last_step);
+  }
+}
+
+void find_lifetimes(Plan& plan) {
+  for (size_t now = 0; now < plan.steps.size(); ++now) {
+    const Step& step = plan.steps[now];
+    for (const Tensors* operands : {&step.in, &step.out}) {
+      for (const Tensor& x : *operands) {
+        if (const size_t index = buffer_of(plan, x); index != kNone)
+          keep_alive(plan.buffers[index], now, now);
+      }
+    }
+    if (step.scratch) keep_alive(plan.buffers[step.scratch->version], now, now);
+  }
+  for (const size_t index : plan.results)
+    keep_alive(plan.buffers[index], plan.steps.size(), plan.steps.size());
+  extend_hosts(plan);
+}
+
+// Chains keep no common time, so whatever a wave touches lives for the whole of it.
+void stretch_over_waves(Plan& plan) {
+  if (plan.waves.empty()) return;
+  std::vector<const Wave*> wave_at(plan.steps.size() + 1);
+  for (const Wave& wave : plan.waves) {
+    for (size_t step = wave.starts.front(); step < wave.starts.back(); ++step) wave_at[step] = &wave;
+  }
+  for (Buffer& buffer : plan.buffers) {
+    if (buffer.first_step == kNone) continue;
+    if (const Wave* wave = wave_at[buffer.first_step]) buffer.first_step = wave->starts.front();
+    if (const Wave* wave = wave_at[buffer.last_step]) buffer.last_step = wave->starts.back() - 1;
+  }
 }
 
 bool can_overwrite(const Plan& plan, size_t now, const Tensor& x) {
@@ -97,6 +121,9 @@ bool can_overwrite(const Plan& plan, size_t now, const Tensor& x) {
   if (index == kNone) return false;
   const Buffer& buffer = plan.buffers[index];
   if (buffer.last_step != now || buffer.host != kNone || !fills(x, buffer)) return false;
+  // Another chain may still be reading what this one did not write.
+  const Step& writer = plan.steps[buffer.first_step];
+  if (step.wave != 0 && (writer.wave != step.wave || writer.chain != step.chain)) return false;
   if (x.dtype() != step.out[0].dtype() || !same_layout(x, step.out[0])) return false;
   // Any other operand in that memory would be read after it has changed.
   for (size_t i = 0; i < step.in.size(); ++i) {
@@ -111,7 +138,10 @@ void reuse_in_place(Plan& plan, size_t now) {
   const Step& step = plan.steps[now];
   for (size_t i = 0; i < step.in.size(); ++i) {
     if (step.op->overwrites.contains(i) && can_overwrite(plan, now, step.in[i])) {
-      return move_into(plan, buffer_of(plan, step.in[i]), buffer_of(plan, step.out[0]), 0);
+      Buffer& guest = plan.buffers[buffer_of(plan, step.in[i])];
+      guest.host = buffer_of(plan, step.out[0]);
+      guest.offset = step.out[0].impl().byte_offset;
+      return;
     }
   }
 }
@@ -123,7 +153,8 @@ void assign_offsets(Plan& plan) {
   };
   std::vector<Event> events;
   for (Buffer& buffer : plan.buffers) {
-    if (buffer.host != kNone || buffer.result != kNone || buffer.bytes() == 0) continue;
+    if (buffer.host != kNone || buffer.result != kNone || buffer.bytes() == 0 || buffer.first_step == kNone)
+      continue;
     events.push_back({2 * buffer.first_step, &buffer});
     events.push_back({2 * buffer.last_step + 1, &buffer});
   }
@@ -141,7 +172,6 @@ void assign_offsets(Plan& plan) {
   }
   plan.arena_bytes = offsets.size();
 
-  // A host comes after its guests.
   for (auto guest = plan.buffers.rbegin(); guest != plan.buffers.rend(); ++guest) {
     if (guest->host == kNone) continue;
     guest->result = plan.buffers[guest->host].result;
@@ -173,6 +203,8 @@ bool fills(const Tensor& x, const Buffer& buffer) {
 void lay_out_memory(Plan& plan) {
   find_lifetimes(plan);
   for (size_t now = 0; now < plan.steps.size(); ++now) reuse_in_place(plan, now);
+  extend_hosts(plan);
+  stretch_over_waves(plan);
   assign_offsets(plan);
 }
 

@@ -7,6 +7,8 @@
 #include "ops/copy.h"
 #include "ops/execute.h"
 #include "runtime/arena.h"
+#include "runtime/placement.h"
+#include "runtime/scheduler.h"
 
 namespace ebb {
 namespace {
@@ -37,16 +39,14 @@ class Planner final : public Executor {
     if (const int64_t bytes = op.scratch ? op.scratch({in, out, attrs}) : 0; bytes > 0) {
       Buffer& scratch = add_buffer(bytes);
       scratch.is_scratch = true;
-      step.scratch = scratch.storage.get();
+      step.scratch = scratch.storage;
     }
     plan_.steps.push_back(std::move(step));
   }
 
  private:
   Buffer& add_buffer(int64_t bytes) {
-    const size_t now = plan_.steps.size();
-    return plan_.buffers.emplace_back(
-        Buffer{new_planned_storage(bytes, plan_.buffers.size()), node_, now, now});
+    return plan_.buffers.emplace_back(Buffer{new_planned_storage(bytes, plan_.buffers.size()), node_});
   }
 
   Tensor look_up(const Tensor& x) const {
@@ -112,6 +112,10 @@ void Plan::place(std::byte* arena, List<std::byte*> result_memory) const {
 
 Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings) {
   Plan plan = Planner(stage, bindings).run(actual);
+  // Weights load in the order given, so that few are half done at any time.
+  if (stage.delivery != Stage::kAsViews) schedule(plan);
+  place_concatenated(plan);
+  plan.waves = find_waves(plan);
   lay_out_memory(plan);
   return plan;
 }

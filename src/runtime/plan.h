@@ -14,7 +14,10 @@ struct Step {
   Attributes attrs;
   Tensors in;
   Tensors out;
-  const detail::Storage* scratch = nullptr;
+  std::shared_ptr<detail::Storage> scratch = nullptr;
+  /// Steps of one wave are consecutive, and its chains run side by side. Wave 0 stands for running alone.
+  uint32_t wave = 0;
+  uint32_t chain = 0;
 };
 
 /// Memory that steps write.
@@ -23,8 +26,8 @@ struct Buffer {
 
   std::shared_ptr<detail::Storage> storage;
   const Node* node;  ///< That writes it first. Null as in Step.
-  size_t first_step;
-  size_t last_step;
+  size_t first_step = kNone;
+  size_t last_step = 0;
   bool is_scratch = false;
   /// The later buffer in whose memory this one lies, because that overwrites it or joins it to others.
   /// The host's lifetime then covers both.
@@ -35,12 +38,18 @@ struct Buffer {
   int64_t bytes() const { return storage->bytes; }
 };
 
+/// Chains of steps that do not depend on each other. Chain i is the steps [starts[i], starts[i + 1]).
+struct Wave {
+  std::vector<size_t> starts;
+};
+
 /// The kernel calls of some nodes for one set of sizes, and the place of every tensor. Its tensors point
 /// nowhere until the input storages are set and `place` is called, so a plan serves one thread at a time.
 struct Plan {
   Tensors inputs;
   Tensors outputs;
   std::vector<Step> steps;
+  std::vector<Wave> waves;
   std::vector<Buffer> buffers;
   /// The buffers that outlive the plan, and so lie outside the arena. For a run, one per output.
   std::vector<size_t> results;

@@ -2,6 +2,7 @@
 
 #include "core/allocator.h"
 #include "core/check.h"
+#include "core/parallel.h"
 #include "graph/tracer.h"
 
 namespace ebb {
@@ -55,6 +56,26 @@ void run_dynamic(const Node& node, Tensors& values, Bindings& bindings) {
   }
 }
 
+void run_step(const Step& step, StepObserver* observer) {
+  blaming(step.node, [&] {
+    const Call call{step.in, step.out, step.attrs, step.scratch ? step.scratch->data : nullptr};
+    observer ? observer->run(step, call) : step.op->kernel(call);
+  });
+}
+
+// After a failure no step starts, those that are running are awaited, and the first error is raised.
+void run_wave(const Plan& plan, const Wave& wave) {
+  std::atomic<bool> failed = false;
+  parallel_for(std::ssize(wave.starts) - 1, 1, [&](int64_t first, int64_t last) {
+    try {
+      for (size_t now = wave.starts[first]; now < wave.starts[last] && !failed; ++now)
+        run_step(plan.steps[now], nullptr);
+    } catch (...) {
+      if (!failed.exchange(true)) throw;
+    }
+  });
+}
+
 }  // namespace
 
 RunContext& run_context() {
@@ -68,12 +89,16 @@ void check_cancelled() {
 
 void run_steps(const Plan& plan) {
   const RunContext context = run_context();
-  for (const Step& step : plan.steps) {
+  // An observer times one step after another.
+  auto wave = context.observer ? plan.waves.end() : plan.waves.begin();
+  for (size_t now = 0; now < plan.steps.size();) {
     if (context.cancelled) check_cancelled();
-    blaming(step.node, [&] {
-      const Call call{step.in, step.out, step.attrs, step.scratch ? step.scratch->data : nullptr};
-      context.observer ? context.observer->run(step, call) : step.op->kernel(call);
-    });
+    if (wave != plan.waves.end() && wave->starts.front() == now) {
+      run_wave(plan, *wave);
+      now = (wave++)->starts.back();
+    } else {
+      run_step(plan.steps[now++], context.observer);
+    }
   }
 }
 

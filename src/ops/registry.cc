@@ -1,0 +1,50 @@
+#include "ops/registry.h"
+
+#include "ops/attention.h"
+#include "ops/binary.h"
+#include "ops/concat.h"
+#include "ops/convolution.h"
+#include "ops/copy.h"
+#include "ops/creation.h"
+#include "ops/indexing.h"
+#include "ops/normalization.h"
+#include "ops/pad.h"
+#include "ops/pooling.h"
+#include "ops/products.h"
+#include "ops/random.h"
+#include "ops/recurrent.h"
+#include "ops/reduction.h"
+#include "ops/resize.h"
+#include "ops/sizes.h"
+#include "ops/sorting.h"
+#include "ops/unary.h"
+#include "ops/view.h"
+
+namespace ebb {
+namespace {
+
+// One family a line.
+constexpr OperatorList (*kFamilies[])() = {
+    activation_operators,  //
+    attention_operators,   batch_norm_operators, binary_operators,    concat_operators,
+    convolution_operators, copy_operators,       creation_operators,  indexing_operators,
+    layer_norm_operators,  pad_operators,        pooling_operators,   products_operators,
+    random_operators,      recurrent_operators,  reduction_operators, resize_operators,
+    scan_operators,        sizes_operators,      softmax_operators,   sorting_operators,
+    unary_operators,       view_operators,
+};
+
+}  // namespace
+
+const std::vector<const Operator*>& all_operators() {
+  static const std::vector<const Operator*> all = [] {
+    std::vector<const Operator*> found;
+    for (const auto family : kFamilies) {
+      for (const Operator* op : family()) found.push_back(op);
+    }
+    return found;
+  }();
+  return all;
+}
+
+}  // namespace ebb

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "runtime/plan.h"
+
+namespace ebb {
+
+/// Finds chains of steps that do not depend on each other, and reorders them into waves wherever one chain to
+/// a thread is expected to beat one step at a time on all of `thread_count()`. Every buffer must have one
+/// writer. Results cannot change, since no kernel's depend on its threads.
+void schedule(Plan& plan);
+
+/// The waves that the steps are marked with.
+std::vector<Wave> find_waves(const Plan& plan);
+
+}  // namespace ebb

@@ -1,0 +1,120 @@
+#include "core/parallel.h"
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <filesystem>
+#include <fstream>
+#include <latch>
+#include <thread>
+
+#include "core/check.h"
+#include "core/cpu.h"
+#include "errors.h"
+
+namespace ebb {
+namespace {
+
+// Whether a loop visits every index once, from valid workers that never overlap themselves.
+bool tiles_exactly(int64_t count, int64_t grain, int threads) {
+  const ThreadLimit limit(threads);
+  std::vector<int> visits(count);
+  std::vector<std::atomic<bool>> busy(threads);
+  std::atomic<bool> valid = true;
+  parallel_for(count, grain, [&](int64_t begin, int64_t end, int worker) {
+    if (begin % grain != 0 || worker >= threads || busy[worker].exchange(true)) valid = false;
+    for (int64_t i = begin; i < end; ++i) ++visits[i];
+    busy[worker] = false;
+  });
+  return valid && std::count(visits.begin(), visits.end(), 1) == count;
+}
+
+// Returns only if two threads are in the loop at once.
+void meet() {
+  const ThreadLimit limit(2);
+  std::latch both(2);
+  parallel_for(2, 1, [&](int64_t, int64_t) { both.arrive_and_wait(); });
+}
+
+TEST(Parallel, TilesTheRange) {
+  for (const int threads : {1, 2, 3, 7}) {
+    for (const int64_t count : {0, 1, 2, 5, 64, 1001}) {
+      for (const int64_t grain : {1, 3, 500}) EXPECT_TRUE(tiles_exactly(count, grain, threads));
+    }
+  }
+}
+
+TEST(Parallel, ServesSeveralCallers) {
+  std::vector<std::jthread> callers;
+  for (int i = 0; i < 4; ++i) {
+    callers.emplace_back([] {
+      for (int round = 0; round < 300; ++round) ASSERT_TRUE(tiles_exactly(200, 2, 3));
+    });
+  }
+}
+
+TEST(Parallel, SmallAndNestedWorkStaysOnItsThread) {
+  const ThreadLimit limit(3);
+  parallel_for(6, 1, [](int64_t, int64_t) {
+    parallel_for(100, 1, [](int64_t begin, int64_t end) { EXPECT_EQ(end - begin, 100); });
+  });
+  parallel_for(19, 10, [](int64_t begin, int64_t end) { EXPECT_EQ(end - begin, 19); });
+}
+
+TEST(Parallel, RethrowsAndGoesOn) {
+  const ThreadLimit limit(2);
+  EXPECT_ERROR(parallel_for(100, 1, [](int64_t, int64_t end) { require(end < 100, "the last"); }),
+               "the last");
+  meet();
+}
+
+TEST(Parallel, IdleWorkersSleep) {
+  meet();
+  const auto all_asleep = [] {
+    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+      std::string id, name, state;
+      std::ifstream(task.path() / "stat") >> id >> name >> state;
+      if (name == "(ebb-worker)" && state != "S") return false;
+    }
+    return true;
+  };
+  for (int tries = 0; tries < 1000 && !all_asleep(); ++tries) usleep(10'000);
+  EXPECT_TRUE(all_asleep());
+}
+
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer cannot start threads after a fork.
+TEST(Parallel, RestartsAfterFork) {
+  meet();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    meet();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+#endif
+
+TEST(Cpu, FindsTheTightestQuota) {
+  const std::filesystem::path root = testing::TempDir() + "cgroups" + std::to_string(getpid());
+  const auto write = [&](const std::string& name, const std::string& text) {
+    std::filesystem::create_directories((root / name).parent_path());
+    std::ofstream(root / name) << text;
+    return (root / name).string();
+  };
+  write("pod/cpu.max", "150000 100000\n");
+  write("pod/job/cpu.max", "max 100000\n");
+  write("cpu/cpu.cfs_quota_us", "300000\n");
+  write("cpu/cpu.cfs_period_us", "100000\n");
+  EXPECT_EQ(cgroup_quota(write("version2", "0::/pod/job\n"), root), 1.5);
+  EXPECT_EQ(cgroup_quota(write("version1", "5:cpuset:/\n4:cpu,cpuacct:/docker/hidden\n"), root), 3);
+  EXPECT_EQ(cgroup_quota(write("free", "0::/elsewhere\n"), root), INFINITY);
+  std::filesystem::remove_all(root);
+}
+
+}  // namespace
+}  // namespace ebb
