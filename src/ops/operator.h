@@ -136,6 +136,9 @@ struct Operator {
   /// The operands whose elements `gradient` reads.
   Positions saves_inputs = {};
   Positions saves_outputs = {};
+  /// The gradient of each of inputs 0 and 1 reads only the other, which is then saved only if that gradient
+  /// is needed.
+  bool bilinear = false;
   Tensors (*batch)(const Batch& batch) = nullptr;
 };
 

@@ -56,10 +56,11 @@ void run_dynamic(const Node& node, Tensors& values, Bindings& bindings) {
   }
 }
 
-void run_step(const Step& step, StepObserver* observer) {
+void run_step(const Plan& plan, size_t index, StepObserver* observer) {
+  const Step& step = plan.steps[index];
   blaming(step.node, [&] {
     const Call call{step.in, step.out, step.attrs, step.scratch ? step.scratch->data : nullptr};
-    observer ? observer->run(step, call) : step.op->kernel(call);
+    observer ? observer->run(plan, step, call) : step.op->kernel(call);
   });
 }
 
@@ -69,7 +70,7 @@ void run_wave(const Plan& plan, const Wave& wave) {
   parallel_for(std::ssize(wave.starts) - 1, 1, [&](int64_t first, int64_t last) {
     try {
       for (size_t now = wave.starts[first]; now < wave.starts[last] && !failed; ++now)
-        run_step(plan.steps[now], nullptr);
+        run_step(plan, now, nullptr);
     } catch (...) {
       if (!failed.exchange(true)) throw;
     }
@@ -97,7 +98,7 @@ void run_steps(const Plan& plan) {
       run_wave(plan, *wave);
       now = (wave++)->starts.back();
     } else {
-      run_step(plan.steps[now++], context.observer);
+      run_step(plan, now++, context.observer);
     }
   }
 }

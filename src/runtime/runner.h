@@ -11,7 +11,7 @@ class StepObserver {
  public:
   virtual ~StepObserver() = default;
   /// Must call `step.op->kernel(call)`.
-  virtual void run(const Step& step, const Call& call) = 0;
+  virtual void run(const Plan& plan, const Step& step, const Call& call) = 0;
 };
 
 /// What applies to the calling thread's run, its subgraphs included.
