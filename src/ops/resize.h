@@ -30,6 +30,24 @@ struct ResizeOptions {
   bool operator==(const ResizeOptions&) const = default;
 };
 
+/// The resizing of one axis, which is a linear map.
+struct ResampleAttrs {
+  int64_t axis;
+  Dim size;  ///< Of the result.
+  ResizeOptions options;
+  /// The ratio of the sizes if zero, and ignored if the operator is given a scale as a tensor.
+  double scale = 0;
+  /// PyTorch multiplies by the inverse of the scale where ONNX divides, which can change the nearest input.
+  bool multiplies = false;
+  bool transposed = false;  ///< Applies the transpose of the map from `size` to the input's size.
+
+  bool operator==(const ResampleAttrs&) const = default;
+  void visit_dims(DimVisitor visit) { visit(size); }
+};
+
+/// (x, scale, start, end), of which the last three are float64 scalars or undefined.
+extern const Operator kResample;
+
 enum class AspectRatio : uint8_t { kStretch, kNotLarger, kNotSmaller };
 
 /// `axes` may be negative, and empty means all. `scales` is a floating tensor with one element per axis.

@@ -2,12 +2,13 @@
 
 #include <string_view>
 
+#include "kernels/geometry.h"
 #include "ops/operator.h"
 
 // The sliding window that convolution and pooling share. Their operands are [batch, channels, spatial...].
 namespace ebb {
 
-/// How a window moves. Every list has one entry per spatial axis, of which there may be any number.
+/// How a window moves. Every list has one entry per spatial axis, of which there are one to three.
 struct Window {
   Ints strides;
   Ints dilations;
@@ -21,6 +22,7 @@ struct Window {
   /// The distance from the first tap to the last, inclusive.
   Dim span(int64_t axis, const Dim& taps) const { return (taps - 1) * dilations[axis] + 1; }
   bool is_padded() const;
+  bool is_strided() const;
 
   /// Sets the pads so that there are ceil(size / stride) outputs. An odd one goes after, or else before.
   /// `sizes` and `kernel` hold the spatial axes alone.
@@ -32,9 +34,16 @@ struct Window {
   /// may overhang the padding, provided that it starts before the padding at the end.
   Shape positions(std::string_view op, const Shape& x, const Shape& kernel, bool ceil_mode = false) const;
 
+  /// For kernels, once sizes are known. `x` and `y` have the batch and channel axes; `kernel` has not.
+  kernels::Geometry geometry(IntList x, IntList kernel, IntList y) const;
+
   bool operator==(const Window&) const = default;
   void visit_dims(DimVisitor visit);
 };
+
+/// Joins vmap's axis to the batch axis that follows it, and parts the two again.
+Tensor merge_batches(const Tensor& x);
+Tensor split_batches(const Tensor& y, const Tensor& x);
 
 inline Shape spatial_sizes(const Tensor& x) { return x.shape().slice(2, x.rank()); }
 

@@ -1,0 +1,72 @@
+#pragma once
+
+#include "kernels/convolution.h"
+
+// The methods behind `convolve`. None of them knows of transposition.
+namespace ebb::kernels {
+
+/// One sweep of a filter over the input. A transposed convolution is several, whose outputs interleave.
+struct Sweep : Convolution {
+  const float* x = nullptr;
+  const float* filter = nullptr;
+  Epilogue epilogue;
+  Placement y;
+  bool interleaved = false;  ///< Otherwise `y` is dense.
+};
+
+/// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel).
+int64_t direct_scratch(const Sweep& sweep);
+void convolve_direct(const Sweep& sweep, std::byte* scratch);
+
+/// Some channels of a depthwise convolution. The filter has a row for each tap.
+struct Depthwise {
+  Geometry geometry;
+  int64_t channels = 0;
+  const float* x = nullptr;
+  int64_t x_stride = 0;  ///< From one pixel to the next.
+  const float* filter = nullptr;
+  int64_t filter_stride = 0;
+  const float* bias = nullptr;
+  Activation activation;
+  Placement y;
+};
+void convolve_depthwise(const Sweep& sweep);
+/// Runs on the calling thread.
+void convolve_depthwise(const Depthwise& depthwise, Interval outputs);
+
+/// Winograd's filter is a packed matrix with a row for each (point of the tile, input channel).
+constexpr int64_t winograd_tile(ConvolutionMethod method) {
+  return method == ConvolutionMethod::kWinograd2 ? 2 : method == ConvolutionMethod::kWinograd4 ? 4 : 0;
+}
+constexpr int64_t winograd_points(int64_t tile) { return (tile + 2) * (tile + 2); }
+/// Transforms the nine rows of one input channel, of `width` floats each, into rows `point_stride` apart.
+void transform_winograd_filter(int64_t tile, const float* taps, int64_t width, float* points,
+                               int64_t point_stride);
+int64_t winograd_scratch(const Sweep& sweep);
+void convolve_winograd(const Sweep& sweep, std::byte* scratch);
+
+/// Lays out the buffers of one worker, each on cache lines of its own.
+class ScratchLayout {
+ public:
+  /// Returns the buffer's offset in bytes.
+  template <class T>
+  int64_t add(int64_t count) {
+    const int64_t offset = bytes_;
+    bytes_ += round_up(count * static_cast<int64_t>(sizeof(T)), 64);
+    return offset;
+  }
+  int64_t bytes() const { return bytes_; }
+
+  template <class T>
+  T* find(std::byte* scratch, int worker, int64_t offset) const {
+    return reinterpret_cast<T*>(scratch + worker * bytes_ + offset);
+  }
+
+ private:
+  int64_t bytes_ = 0;
+};
+
+/// A rough time for so many float32 multiply-adds, from which to choose a grain.
+constexpr double nanoseconds_for(int64_t macs) { return static_cast<double>(macs) / 64; }
+
+}  // namespace ebb::kernels

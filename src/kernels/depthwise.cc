@@ -1,0 +1,192 @@
+// Depthwise convolution. Lanes are channels, and a strip of neighbouring outputs shares what it loads.
+
+#include "core/parallel.h"
+#include "kernels/convolution_methods.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/depthwise.cc"
+#include <hwy/foreach_target.h>
+
+#include "kernels/dispatch.h"
+#include "kernels/finish-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace ebb::kernels::HWY_NAMESPACE {
+namespace {
+
+using lanes::Floats;
+
+constexpr int kStrip = 8;
+
+/// The input lines under a line of outputs. Offsets and steps count floats.
+struct Lines {
+  int64_t planes, rows;
+  int64_t x_offset, x_plane_step, x_row_step;
+  int64_t filter_offset, filter_plane_step, filter_row_step;
+};
+
+Lines lines_under(const Depthwise& job, const Pixel& at) {
+  const Geometry& g = job.geometry;
+  const Interval d = g.depth.taps_inside(at.d);
+  const Interval h = g.height.taps_inside(at.h);
+  Lines lines{.planes = h.size() > 0 ? d.size() : 0, .rows = h.size()};
+  if (lines.planes == 0) return lines;
+  const int64_t x_line = g.width.input * job.x_stride;
+  lines.x_offset =
+      g.input_line(at.image, g.depth.source(at.d, d.begin), g.height.source(at.h, h.begin)) * job.x_stride;
+  lines.x_plane_step = d.size() > 1 ? g.depth.dilation * g.height.input * x_line : 0;
+  lines.x_row_step = h.size() > 1 ? g.height.dilation * x_line : 0;
+  lines.filter_row_step = g.width.taps * job.filter_stride;
+  lines.filter_plane_step = g.height.taps * lines.filter_row_step;
+  lines.filter_offset = d.begin * lines.filter_plane_step + h.begin * lines.filter_row_step;
+  return lines;
+}
+
+/// Adds one line's share to a strip, for a filter of a known width that is not dilated.
+template <int kTaps, int kStride>
+struct FixedTaps {
+  static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
+
+  HWY_INLINE FixedTaps(const Depthwise& job, int64_t first_output, int64_t count)
+      : x_stride(job.x_stride), filter_stride(job.filter_stride) {
+    const int64_t first = job.geometry.width.source(first_output);
+    const int64_t begin = std::clamp<int64_t>(-first, 0, kColumns);
+    const int64_t end =
+        std::clamp<int64_t>(job.geometry.width.input - first, 0, (count - 1) * kStride + kTaps);
+    inside = ((1U << end) - 1) >> begin << begin;
+    x_offset = first * x_stride;
+  }
+
+  template <class Access>
+  HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
+    Floats weights[kTaps];
+#pragma GCC unroll 8
+    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = access.load(filter + tap * filter_stride);
+    int64_t offset = x_offset;
+#pragma GCC unroll 32
+    for (int column = 0; column < kColumns; ++column, offset += x_stride) {
+      if (!HWY_LIKELY(inside & (1U << column))) continue;
+      const Floats value = access.load(line + offset);
+#pragma GCC unroll 8
+      for (int i = 0; i < kStrip; ++i) {
+        const int tap = column - i * kStride;
+        if (tap >= 0 && tap < kTaps) sums[i] = hn::MulAdd(value, weights[tap], sums[i]);
+      }
+    }
+  }
+
+  int64_t x_stride, filter_stride, x_offset;
+  uint32_t inside;  ///< One bit for each column that is needed and is not padding.
+};
+
+/// The same for any filter.
+struct AnyTaps {
+  HWY_INLINE AnyTaps(const Depthwise& job, int64_t first_output, int64_t count)
+      : job(job), first_output(first_output), count(count) {}
+
+  template <class Access>
+  HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
+    const WindowAxis axis = job.geometry.width;
+    const int64_t x_stride = job.x_stride;
+    for (int64_t tap = 0; tap < axis.taps; ++tap) {
+      const Floats weight = access.load(filter + tap * job.filter_stride);
+      const int64_t first = axis.source(first_output, tap);
+      if (count == kStrip && first >= 0 && first + (kStrip - 1) * axis.stride < axis.input) {
+        const float* x = line + first * x_stride;
+        const int64_t step = axis.stride * x_stride;
+#pragma GCC unroll 8
+        for (int i = 0; i < kStrip; ++i) sums[i] = hn::MulAdd(access.load(x + i * step), weight, sums[i]);
+        continue;
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kStrip; ++i) {
+        const int64_t column = first + i * axis.stride;
+        if (i >= count || !axis.contains(column)) continue;
+        sums[i] = hn::MulAdd(access.load(line + column * x_stride), weight, sums[i]);
+      }
+    }
+  }
+
+  const Depthwise& job;
+  int64_t first_output, count;
+};
+
+template <class Taps>
+HWY_NOINLINE void convolve_run(const Depthwise& job, const Pixel& at, int64_t length) {
+  const Lines lines = lines_under(job, at);
+  const Finish finish(job.activation);
+  const Floats low = lanes::splat(finish.low);
+  const Floats high = lanes::splat(finish.high);
+  const int64_t y_step = job.y.steps.w;
+  for (int64_t done = 0; done < length; done += kStrip) {
+    const int64_t count = std::min<int64_t>(kStrip, length - done);
+    const Taps taps(job, at.w + done, count);
+    float* const y = job.y.at(at) + done * y_step;
+    lanes::for_each(job.channels, [&](int64_t channel, auto access) EBB_LAMBDA {
+      Floats sums[kStrip];
+      const Floats bias = job.bias ? access.load(job.bias + channel) : lanes::splat(0);
+#pragma GCC unroll 8
+      for (Floats& sum : sums) sum = bias;
+      for (int64_t plane = 0; plane < lines.planes; ++plane) {
+        const float* x = job.x + (lines.x_offset + plane * lines.x_plane_step + channel);
+        const float* filter = job.filter + (lines.filter_offset + plane * lines.filter_plane_step + channel);
+        for (int64_t row = 0; row < lines.rows; ++row) {
+          taps.add(access, x + row * lines.x_row_step, filter + row * lines.filter_row_step, sums);
+        }
+      }
+#pragma GCC unroll 8
+      for (int i = 0; i < kStrip; ++i) {
+        if (i < count)
+          access.store(math::at_most(math::at_least(sums[i], low), high), y + i * y_step + channel);
+      }
+    });
+    if (finish.has_rest()) activate_rows(finish.rest, y, count, job.channels, y_step);
+  }
+}
+
+void convolve_outputs(const Depthwise& job, Interval outputs) {
+  const WindowAxis& width = job.geometry.width;
+  const auto is = [&](int64_t taps, int64_t stride) {
+    return width.dilation == 1 && width.taps == taps && width.stride == stride;
+  };
+  const auto run = is(3, 1)   ? convolve_run<FixedTaps<3, 1>>
+                   : is(3, 2) ? convolve_run<FixedTaps<3, 2>>
+                   : is(5, 1) ? convolve_run<FixedTaps<5, 1>>
+                   : is(5, 2) ? convolve_run<FixedTaps<5, 2>>
+                   : is(7, 1) ? convolve_run<FixedTaps<7, 1>>
+                              : convolve_run<AnyTaps>;
+  job.geometry.for_each_run(outputs, [&](const Pixel& at, int64_t, int64_t length) { run(job, at, length); });
+}
+
+}  // namespace
+}  // namespace ebb::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace ebb::kernels {
+
+void convolve_depthwise(const Depthwise& depthwise, Interval outputs) {
+  EBB_DISPATCH(convolve_outputs)(depthwise, outputs);
+}
+
+void convolve_depthwise(const Sweep& sweep) {
+  const Geometry& g = sweep.geometry;
+  const int64_t channels = sweep.groups;
+  const Depthwise job{g,
+                      channels,
+                      sweep.x,
+                      channels,
+                      sweep.filter,
+                      channels,
+                      sweep.epilogue.bias,
+                      sweep.epilogue.activation,
+                      sweep.y};
+  // Threads take whole lines, or pieces of long ones that are whole strips.
+  const int64_t piece = g.width.output <= 128 ? g.width.output : 64;
+  const int64_t grain = piece * grain_for(nanoseconds_for(2 * piece * channels * (g.taps() + 4)));
+  parallel_for(g.outputs(), grain,
+               [&](int64_t begin, int64_t end) { convolve_depthwise(job, {begin, end}); });
+}
+
+}  // namespace ebb::kernels
+#endif

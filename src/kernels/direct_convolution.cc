@@ -1,0 +1,129 @@
+// Convolution as the product of the window matrix and the packed filter.
+
+#include "core/parallel.h"
+#include "kernels/convolution_methods.h"
+#include "kernels/window_matrix.h"
+
+namespace ebb::kernels {
+namespace {
+
+/// Enough rows to hide the fetching of a filter from memory, and few enough to stay in the L2 cache.
+constexpr int64_t kMaxBlockRows = 20 * kTileRows;
+constexpr int64_t kMaxBlockPanels = 8;
+/// Below this many channels, following a pointer for each tap would rival the arithmetic.
+constexpr int64_t kFewChannels = 32;
+/// A filter of fewer floats stays in the cache by itself.
+constexpr int64_t kSmallFilter = 16384;
+
+class DirectConvolution {
+ public:
+  explicit DirectConvolution(const Sweep& sweep)
+      : sweep_(sweep),
+        matrix_(sweep, sweep.inputs < kFewChannels),
+        pixels_(sweep.geometry.outputs()),
+        block_rows_(round_up(ceil_div(pixels_, ceil_div(pixels_, kMaxBlockRows)), kTileRows)),
+        width_(panel_width()),
+        panels_(ceil_div(sweep.outputs, width_)),
+        stage_stride_(std::min(panels_, kMaxBlockPanels) * width_ + panel_lanes()) {
+    table_ = layout_.add<const float*>(block_rows_ * matrix_.chunk(0).segments.size());
+    copies_ = layout_.add<float>(block_rows_ * matrix_.copies_per_row());
+    stage_ = layout_.add<float>(block_rows_ * stage_stride_);
+  }
+
+  int64_t scratch_bytes() const { return layout_.bytes() * thread_count(); }
+
+  void run(std::byte* scratch) const {
+    const int64_t items = ceil_div(pixels_, block_rows_) * sweep_.groups * panels_;
+    const int64_t macs = block_rows_ * (matrix_.columns() + 8) * panel_stride(sweep_.outputs);
+    parallel_for(items, grain_for(nanoseconds_for(macs)), [&](int64_t item, int64_t end, int worker) {
+      while (item < end) {
+        const int64_t panel = item % panels_;
+        const int64_t count = std::min({end - item, panels_ - panel, kMaxBlockPanels});
+        const int64_t row = item / panels_ / sweep_.groups * block_rows_;
+        run_block(item / panels_ % sweep_.groups, {row, std::min(pixels_, row + block_rows_)},
+                  {panel * width_, std::min(sweep_.outputs, (panel + count) * width_)}, scratch, worker);
+        item += count;
+      }
+    });
+  }
+
+ private:
+  void run_block(int64_t group, Interval rows, Interval columns, std::byte* scratch, int worker) const {
+    const Sweep& s = sweep_;
+    const int64_t first_channel = group * s.outputs + columns.begin;
+    // Nothing may land on `other` before it has been read, and it may be the result itself.
+    const bool stores_early = matrix_.chunks() > 1 || s.epilogue.join != Join::kAddBefore;
+    const bool staged = s.interleaved || (stores_early && s.epilogue.other == s.y.data);
+    float* const c = staged ? layout_.find<float>(scratch, worker, stage_)
+                            : s.y.data + rows.begin * s.out_channels() + first_channel;
+    const float* const filter = s.filter + group * packed_size(matrix_.columns(), s.outputs);
+    const auto filter_part = [&](int64_t column, const WindowMatrix::Chunk& chunk) {
+      return filter + column * matrix_.columns() + chunk.first_column * panel_stride(s.outputs - column);
+    };
+
+    PanelProduct product{.rows = rows.size(), .c_stride = staged ? stage_stride_ : s.out_channels()};
+    for (int64_t index = 0; index < matrix_.chunks(); ++index) {
+      const WindowMatrix::Chunk chunk = matrix_.chunk(index);
+      const bool last = index + 1 == matrix_.chunks();
+      point_at_windows(group, rows, chunk, product, scratch, worker);
+      product.accumulate = index > 0;
+      for (int64_t column = columns.begin; column < columns.end; column += width_) {
+        product.columns = std::min(width_, columns.end - column);
+        product.b = filter_part(column, chunk);
+        product.b_stride = panel_stride(product.columns);
+        product.c = c + (column - columns.begin);
+        if (last) product.epilogue = s.epilogue.from(rows.begin, group * s.outputs + column);
+        if (matrix_.columns() * s.outputs > kSmallFilter) {
+          const bool turns = column + width_ >= columns.end;
+          const WindowMatrix::Chunk next_chunk = turns ? matrix_.chunk(last ? 0 : index + 1) : chunk;
+          const int64_t following = column + width_ < s.outputs ? column + width_ : 0;
+          const int64_t next_column = turns && !last ? columns.begin : following;
+          product.upcoming = filter_part(next_column, next_chunk);
+          product.upcoming_size = next_chunk.columns() * panel_stride(s.outputs - next_column);
+        }
+        multiply_panel(product);
+      }
+    }
+    if (!staged) return;
+    s.geometry.for_each_run(rows, [&](const Pixel& at, int64_t number, int64_t count) {
+      const float* from = c + (number - rows.begin) * stage_stride_;
+      float* to = s.y.at(at) + first_channel;
+      for (int64_t i = 0; i < count; ++i) {
+        std::copy_n(from + i * stage_stride_, columns.size(), to + i * s.y.steps.w);
+      }
+    });
+  }
+
+  void point_at_windows(int64_t group, Interval rows, const WindowMatrix::Chunk& chunk, PanelProduct& product,
+                        std::byte* scratch, int worker) const {
+    product.depth = chunk.within.size();
+    if (matrix_.columns() == 0) return;
+    if (sweep_.geometry.is_pointwise()) {
+      const Matrix pixels{sweep_.x, sweep_.in_channels()};
+      product.a = pixels.from(rows.begin, group * sweep_.inputs + chunk.first_column);
+      return;
+    }
+    const float** table = layout_.find<const float*>(scratch, worker, table_);
+    matrix_.point(sweep_.x, group, rows, chunk, table, layout_.find<float>(scratch, worker, copies_));
+    product.a_rows = table;
+    product.segments = chunk.segments.size();
+  }
+
+  const Sweep& sweep_;
+  WindowMatrix matrix_;
+  int64_t pixels_;
+  int64_t block_rows_;
+  int64_t width_;
+  int64_t panels_;
+  int64_t stage_stride_;
+  ScratchLayout layout_;
+  int64_t table_, copies_, stage_;
+};
+
+}  // namespace
+
+int64_t direct_scratch(const Sweep& sweep) { return DirectConvolution(sweep).scratch_bytes(); }
+
+void convolve_direct(const Sweep& sweep, std::byte* scratch) { DirectConvolution(sweep).run(scratch); }
+
+}  // namespace ebb::kernels

@@ -1,0 +1,106 @@
+#include "ops/packed_convolution.h"
+
+#include "kernels/convolution_methods.h"
+#include "ops/rules.h"
+
+namespace ebb {
+namespace {
+
+/// A convolution with this filter, of an image whose sizes do not matter.
+kernels::Convolution convolution_for(const FilterAttrs& filter) {
+  const size_t axes = filter.strides.size();
+  const ConvolutionAttrs attrs{
+      {filter.strides, filter.dilations, Shape(axes, 0), Shape(axes, 0)}, filter.groups, filter.transposed};
+  Ints x(axes + 2, 1);
+  Ints y = x;
+  x[1] = filter.weight[1] * filter.groups;
+  y[1] = filter.weight[0];
+  if (filter.transposed) std::swap(x, y);
+  kernels::Convolution result = attrs.describe(x, filter.weight, y);
+  result.method = filter.method;
+  return result;
+}
+
+Types pack_filter_shape(Operands /*in*/, const Attributes& attrs) {
+  return Type{DType::kFloat32, {kernels::filter_size(convolution_for(attrs.as<FilterAttrs>()))}};
+}
+
+void pack_filter_kernel(const Call& call) {
+  kernels::pack_filter(convolution_for(call.attrs.as<FilterAttrs>()), call.in[0].data<float>(),
+                       call.out[0].data<float>());
+}
+
+Types packed_convolution_shape(Operands in, const Attributes& attributes) {
+  const auto& attrs = attributes.as<PackedConvolutionAttrs>();
+  Shape shape = attrs.convolution.result_shape(in[0].shape(), attrs.weight);
+  if (in[3] && !may_equal(in[3].shape(), shape)) {
+    fail("convolution: cannot join its result {} with {}", shape, in[3].shape());
+  }
+  return Type{DType::kFloat32, std::move(shape)};
+}
+
+Cost packed_convolution_cost(const Usage& usage) {
+  const auto& attrs = usage.attrs.as<PackedConvolutionAttrs>();
+  const Shape& y = usage.out[0].shape();
+  Cost cost = traffic(usage);
+  attrs.convolution.count(usage.in[0].shape(), attrs.weight, y, cost);
+  const bool activates = attrs.activation.kind != kernels::Activation::kNone;
+  cost.flops += y.numel() * (int{usage.in[2].defined()} + int{usage.in[3].defined()} + int{activates});
+  return cost;
+}
+
+kernels::Convolution convolution_of(const Call& call) {
+  const auto& attrs = call.attrs.as<PackedConvolutionAttrs>();
+  kernels::Convolution result =
+      attrs.convolution.describe(call.in[0].sizes(), attrs.weight, call.out[0].sizes());
+  result.method = attrs.method;
+  return result;
+}
+
+int64_t packed_convolution_scratch(const Call& call) {
+  return kernels::convolution_scratch(convolution_of(call));
+}
+
+void packed_convolution_kernel(const Call& call) {
+  const auto& attrs = call.attrs.as<PackedConvolutionAttrs>();
+  const kernels::Convolution convolution = convolution_of(call);
+  const kernels::Epilogue epilogue{.bias = call.in[2] ? call.in[2].data<float>() : nullptr,
+                                   .other = call.in[3] ? call.in[3].data<float>() : nullptr,
+                                   .other_stride = convolution.out_channels(),
+                                   .join = attrs.join,
+                                   .activation = attrs.activation};
+  kernels::convolve(convolution, call.in[0].data<float>(), call.in[1].data<float>(), epilogue,
+                    call.out[0].data<float>(), call.scratch);
+}
+
+}  // namespace
+
+constexpr Operator kPackFilter{.name = "pack_filter",
+                               .dtypes = only(DType::kFloat32),
+                               .shape = pack_filter_shape,
+                               .cost = traffic,
+                               .kernel = pack_filter_kernel,
+                               .row_major = positions(0)};
+
+constexpr Operator kPackedConvolution{.name = "packed_convolution",
+                                      .dtypes = only(DType::kFloat32),
+                                      .shape = packed_convolution_shape,
+                                      .cost = packed_convolution_cost,
+                                      .kernel = packed_convolution_kernel,
+                                      .scratch = packed_convolution_scratch,
+                                      .strides = channels_last_output,
+                                      .row_major = positions(1, 2),
+                                      .channels_last = positions(0, 3),
+                                      .overwrites = positions(3)};
+
+FilterAttrs PackedConvolutionAttrs::filter() const {
+  const Window& window = convolution.window;
+  return {weight, window.strides, window.dilations, convolution.groups, convolution.transposed, method};
+}
+
+OperatorList packed_convolution_operators() {
+  static constexpr const Operator* kAll[] = {&kPackFilter, &kPackedConvolution};
+  return kAll;
+}
+
+}  // namespace ebb

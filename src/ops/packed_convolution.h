@@ -1,0 +1,42 @@
+#pragma once
+
+#include "ops/convolution.h"
+
+// Float32 convolutions whose weights are packed once, while a model loads. Only passes make these.
+namespace ebb {
+
+/// Everything that a packed filter depends on.
+struct FilterAttrs {
+  Ints weight;
+  Ints strides;
+  Ints dilations;
+  int64_t groups;
+  bool transposed;
+  kernels::ConvolutionMethod method;
+
+  bool operator==(const FilterAttrs&) const = default;
+};
+/// (weight). The result has one axis.
+extern const Operator kPackFilter;
+
+struct PackedConvolutionAttrs {
+  ConvolutionAttrs convolution;
+  Ints weight;  ///< Its sizes before packing.
+  kernels::ConvolutionMethod method;
+  kernels::Activation activation;
+  kernels::Join join = kernels::Join::kAddBefore;
+
+  bool operator==(const PackedConvolutionAttrs&) const = default;
+  void visit_dims(DimVisitor visit) { convolution.visit_dims(visit); }
+
+  FilterAttrs filter() const;
+  bool takes_other() const {
+    return !convolution.transposed && method != kernels::ConvolutionMethod::kDepthwise;
+  }
+};
+/// (x, packed filter, bias, other), of which the last two may be undefined. `other` has the result's shape.
+extern const Operator kPackedConvolution;
+
+OperatorList packed_convolution_operators();
+
+}  // namespace ebb
