@@ -17,10 +17,11 @@ Interceptor* find_interceptor(const Operator& op, Operands in) {
     if (Interceptor* owner = impl.proxy ? impl.proxy->interceptor : nullptr) {
       if (owner->level > (transform ? transform->level : 0)) transform = owner;
     }
-    require(!is_stale(impl) || impl.base->storage,
-            "{}: an input is a view of a tensor that has since been changed in place, which a trace cannot "
-            "follow",
-            op.name);
+    require(
+        !is_stale(impl) || (impl.storage && impl.storage == impl.base->storage),
+        "{}: an input is a view of a tensor that has since been changed in place, in a trace or after its "
+        "data was replaced; take the view again",
+        op.name);
     if (!tape) tape = tape_of(impl);
   }
   if (transform) return transform;

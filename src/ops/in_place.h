@@ -26,6 +26,11 @@ void write_elements(std::string_view op, const Tensor& x, const Tensor& value);
 /// that backward notices if it had saved x.
 void begin_write(std::string_view op, const Tensor& x);
 
+/// Makes x share the elements, or the proxy, of `source`. It keeps its identity and its history.
+void take_elements(const Tensor& x, const Tensor& source);
+/// Makes x the owner of its elements, if it is a view of a tensor that can no longer be seen changing.
+void forget_unshared_base(const Tensor& x);
+
 /// The storages that some computation wrote to.
 using WriteLog = std::set<std::weak_ptr<detail::Storage>, std::owner_less<>>;
 

@@ -1,0 +1,77 @@
+"""Ebb runs and trains neural networks on CPUs. Its eager API follows PyTorch's."""
+
+# ruff: noqa: F403
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+from typing import Any as _Any
+
+from ebb import _methods as _methods
+from ebb import _types
+from ebb import autograd as autograd
+from ebb import cuda as cuda
+from ebb import linalg as linalg
+from ebb import utils as utils
+from ebb._creation import *
+from ebb._ebb import *
+from ebb._ebb import Tensor as Tensor
+from ebb._ebb import get_num_threads as get_num_threads
+from ebb._ebb import instruction_set as instruction_set
+from ebb._ebb import is_grad_enabled as is_grad_enabled
+from ebb._ebb import release_memory as release_memory
+from ebb._ebb import set_num_threads as set_num_threads
+from ebb._lazy import lazy_attribute as _lazy_attribute
+from ebb._math import *
+from ebb._printing import set_printoptions as set_printoptions
+from ebb._random import *
+from ebb._shapes import *
+from ebb._types import Error as Error
+from ebb._types import Size as Size
+from ebb._types import device as device
+from ebb._types import dtype as dtype
+from ebb._types import finfo as finfo
+from ebb._types import iinfo as iinfo
+from ebb.autograd import enable_grad as enable_grad
+from ebb.autograd import inference_mode as inference_mode
+from ebb.autograd import no_grad as no_grad
+from ebb.autograd import set_grad_enabled as set_grad_enabled
+from ebb.model import Model as Model
+from ebb.model import TensorInfo as TensorInfo
+from ebb.model import load as load
+
+__version__ = "0.1.0"
+
+bool = _types.bool_
+int8 = _types.int8
+int16 = short = _types.int16
+int32 = int = _types.int32
+int64 = long = _types.int64
+uint8 = _types.uint8
+uint16 = _types.uint16
+uint32 = _types.uint32
+uint64 = _types.uint64
+float16 = half = _types.float16
+bfloat16 = _types.bfloat16
+float32 = float = _types.float32
+float64 = double = _types.float64
+
+_LAZY = {
+    "nn": None,
+    "optim": None,
+    "func": None,
+    "vmap": "func",
+    "save": "serialization",
+    "compile": "tracing",
+    "export": "tracing",
+}
+
+
+def get_default_dtype() -> dtype:
+    return float32
+
+
+def __getattr__(name: str) -> _Any:
+    globals()[name] = value = _lazy_attribute(__name__, name, _LAZY)
+    return value

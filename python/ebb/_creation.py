@@ -1,0 +1,181 @@
+"""Making tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ebb import _ebb
+from ebb._ebb import Tensor, from_dlpack, from_numpy
+from ebb._types import Device, Error, Size, dtype, float32, float64, int64, require_cpu
+
+__all__ = [
+    "FloatTensor", "LongTensor", "arange", "as_tensor", "empty", "empty_like", "eye", "from_dlpack",
+    "from_numpy", "full", "full_like", "linspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+]  # fmt: skip
+
+Sizes = int | Sequence[int]
+
+
+def one_list(values: tuple[Any, ...], keyword: Sequence[int] | None = None) -> Sequence[int]:
+    """PyTorch takes sizes and axes as `f(2, 3)`, as `f((2, 3))`, or by keyword."""
+    if keyword is None:
+        return values[0] if len(values) == 1 and isinstance(values[0], tuple | list) else values
+    if values:
+        raise TypeError("got sizes both by position and by keyword")
+    return keyword
+
+
+def finish(x: Tensor, device: Device, requires_grad: bool) -> Tensor:
+    require_cpu(device)
+    return x.requires_grad_() if requires_grad else x
+
+
+def _holds_python_numbers(data: Any) -> bool:
+    while isinstance(data, list | tuple) and data:
+        data = data[0]
+    return not hasattr(data, "dtype")
+
+
+def as_tensor(data: Any, dtype: dtype | None = None, device: Device = None) -> Tensor:
+    """Like `tensor`, but shares the memory and history of `data` where it can."""
+    require_cpu(device)
+    if isinstance(data, Tensor):
+        return _ebb.to(data, dtype or data.dtype)
+    if isinstance(data, _ebb.SymbolicSize):
+        return _ebb.full((), data, dtype)
+    x = _ebb.from_array_like(data, "tensor")
+    if dtype is None and x.dtype is float64 and _holds_python_numbers(data):
+        dtype = float32
+    return _ebb.to(x, dtype or x.dtype)
+
+
+def tensor(
+    data: Any, dtype: dtype | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor."""
+    return finish(as_tensor(data, dtype).detach().clone(), device, requires_grad)
+
+
+def construct(*args: Any, dtype: dtype = float32) -> Tensor:
+    """`Tensor(data)`, or `Tensor(*sizes)`."""
+    if len(args) == 1 and not isinstance(args[0], int | np.integer | Size):
+        return tensor(args[0], dtype)
+    return empty(*args or (0,), dtype=dtype)
+
+
+def FloatTensor(*args: Any) -> Tensor:
+    return construct(*args)
+
+
+def LongTensor(*args: Any) -> Tensor:
+    return construct(*args, dtype=int64)
+
+
+def full(
+    size: Sequence[int],
+    fill_value: float,
+    *,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(_ebb.full(size, fill_value, dtype), device, requires_grad)
+
+
+def zeros(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(_ebb.full(one_list(sizes, size), 0, dtype or float32), device, requires_grad)
+
+
+def ones(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(_ebb.full(one_list(sizes, size), 1, dtype or float32), device, requires_grad)
+
+
+empty = zeros  # No run then depends on what memory held before.
+
+
+def full_like(
+    input: Tensor,
+    fill_value: float,
+    *,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    x = (
+        _ebb.full_like(input.detach(), fill_value)
+        if dtype is None
+        else _ebb.full(input.shape, fill_value, dtype)
+    )
+    return finish(x, device, requires_grad)
+
+
+def zeros_like(
+    input: Tensor, *, dtype: dtype | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 0, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+def ones_like(
+    input: Tensor, *, dtype: dtype | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return full_like(input, 1, dtype=dtype, device=device, requires_grad=requires_grad)
+
+
+empty_like = zeros_like
+
+
+def arange(
+    start: float = 0,
+    end: float | None = None,
+    step: float = 1,
+    *,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    if end is None:
+        start, end = 0, start
+    return finish(_ebb.arange(start, end, step, dtype), device, requires_grad)
+
+
+def linspace(
+    start: float,
+    end: float,
+    steps: int,
+    *,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    if steps < 0:
+        raise Error(f"linspace: steps is {steps}; expected zero or more")
+    fraction = _ebb.arange(0, steps, 1, float64) / max(steps - 1, 1)
+    # Each half counts from its own end, so that both ends are exact.
+    x = _ebb.where(fraction < 0.5, start + (end - start) * fraction, end - (end - start) * (1 - fraction))
+    return finish(_ebb.to(x, dtype or float32), device, requires_grad)
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    return finish(_ebb.eye(n, n if m is None else m, dtype or float32), device, requires_grad)

@@ -1,0 +1,404 @@
+"""Tensor's methods and properties. Importing this module attaches them to the class."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ebb import _creation, _ebb, _math, _printing, _random, _shapes, _types
+from ebb._creation import Sizes, one_list
+from ebb._ebb import Tensor
+from ebb._random import Generator
+from ebb._types import Device, Error, dtype
+
+# Functions that do not start from one tensor.
+_NOT_METHODS = {
+    "broadcast_shapes", "broadcast_tensors", "bucketize", "cat", "concat", "einsum", "hstack", "is_tensor",
+    "meshgrid", "promote_types", "result_type", "searchsorted", "stack", "vstack", "where",
+}  # fmt: skip
+
+# Functions whose result can replace their first argument, as `x.exp_()`.
+IN_PLACE = (
+    "abs", "acos", "acosh", "addcdiv", "addcmul", "addmm", "asin", "asinh", "atan", "atan2", "atanh",
+    "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
+    "ceil", "clamp", "clamp_max", "clamp_min", "clip", "cos", "cosh", "cumprod", "cumsum", "div", "eq", "erf",
+    "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "frac", "ge", "gt", "index_add", "index_put",
+    "le", "lerp", "log", "log10", "log1p", "log2", "logical_and", "logical_not", "logical_or", "logical_xor",
+    "lt", "masked_fill", "nan_to_num", "ne", "neg", "pow", "reciprocal", "relu", "remainder", "round",
+    "rsqrt", "scatter", "scatter_add", "scatter_reduce", "sigmoid", "sign", "sin", "sinh", "sqrt", "square",
+    "tan", "tanh", "tril", "triu", "trunc",
+)  # fmt: skip
+
+_CONVERSIONS = {
+    "bool": _types.bool_, "byte": _types.uint8, "char": _types.int8, "short": _types.int16,
+    "int": _types.int32, "long": _types.int64, "half": _types.float16, "bfloat16": _types.bfloat16,
+    "float": _types.float32, "double": _types.float64,
+}  # fmt: skip
+
+# Every method by name, as it was before it was attached. The stubs are generated from this.
+METHODS: dict[str, Callable[..., Any]] = {}
+
+
+def _attach(name: str, function: Callable[..., Any]) -> None:
+    METHODS[name] = function
+    setattr(Tensor, name, function if hasattr(function, "__code__") else _ebb.as_method(function))
+
+
+def _method(function: Callable[..., Any]) -> None:
+    _attach(function.__name__.removeprefix("tensor_"), function)
+
+
+@dataclass(frozen=True)
+class GradFn:
+    """Names the operator that computed a tensor."""
+
+    operator: str
+
+    def __repr__(self) -> str:
+        return f"<{self.operator}>"
+
+
+@dataclass(frozen=True)
+class Hook:
+    """A registered hook."""
+
+    remove: Callable[[], None]
+
+
+def _grad_fn(self: Tensor) -> GradFn | None:
+    name = _ebb.step_name(self)
+    return None if name is None else GradFn(name)
+
+
+def _reversed_axes(self: Tensor) -> Tensor:
+    return _ebb.permute(self, range(self.ndim - 1, -1, -1))
+
+
+def _transposed_matrices(self: Tensor) -> Tensor:
+    return _ebb.transpose(self, -2, -1)
+
+
+def _device(self: Tensor) -> _types.device:
+    return _types.device()
+
+
+def _is_cuda(self: Tensor) -> bool:
+    return False
+
+
+def _clear_grad(self: Tensor) -> None:
+    _ebb.set_grad(self, None)
+
+
+PROPERTIES = {
+    "shape": property(_ebb.shape_of),
+    "dtype": property(_ebb.dtype_of),
+    "ndim": property(_ebb.rank_of),
+    "device": property(_device),
+    "is_cuda": property(_is_cuda),
+    "T": property(_reversed_axes),
+    "mT": property(_transposed_matrices),
+    "requires_grad": property(_ebb.requires_grad, _ebb.requires_grad_),
+    "grad": property(_ebb.grad_of, _ebb.set_grad, _clear_grad),
+    "data": property(_ebb.detach, _ebb.set_data),
+    "is_leaf": property(_ebb.is_leaf),
+    "grad_fn": property(_grad_fn),
+    "_version": property(_ebb.version_of),
+}
+
+
+# Shape and layout
+
+
+@_method
+def view(self: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
+    return _ebb.view(self, one_list(sizes, size))
+
+
+@_method
+def expand(self: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Tensor:
+    return _ebb.expand(self, one_list(sizes, size))
+
+
+@_method
+def repeat(self: Tensor, *repeats: Sizes) -> Tensor:
+    return _ebb.repeat(self, one_list(repeats))
+
+
+@_method
+def sum_to_size(self: Tensor, *sizes: Sizes) -> Tensor:
+    return _ebb.sum_to_size(self, one_list(sizes))
+
+
+@_method
+def view_as(self: Tensor, other: Tensor) -> Tensor:
+    return _ebb.view(self, other.shape)
+
+
+@_method
+def reshape_as(self: Tensor, other: Tensor) -> Tensor:
+    return _ebb.reshape(self, other.shape)
+
+
+@_method
+def expand_as(self: Tensor, other: Tensor) -> Tensor:
+    return _ebb.expand(self, other.shape)
+
+
+@_method
+def where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
+    return _ebb.where(condition, self, other)
+
+
+@_method
+def stride(self: Tensor, dim: int | None = None) -> Any:
+    strides = _ebb.strides_of(self)
+    return strides if dim is None else strides[dim]
+
+
+@_method
+def element_size(self: Tensor) -> int:
+    return self.dtype.itemsize
+
+
+# Conversion
+
+
+@_method
+def to(
+    self: Tensor,
+    *targets: Tensor | dtype | Device,
+    dtype: dtype | None = None,
+    device: Device = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+) -> Tensor:
+    """Takes a dtype, a device or another tensor. Nothing on the CPU is asynchronous, so it always blocks."""
+    for target in (*targets, device):
+        if isinstance(target, Tensor | _types.dtype):
+            dtype = target.dtype if isinstance(target, Tensor) else target
+        else:
+            _types.require_cpu(target)
+    result = _ebb.to(self, dtype or self.dtype)
+    return result.clone() if copy and result is self else result
+
+
+@_method
+def tensor_type(self: Tensor, dtype: dtype) -> Tensor:
+    return _ebb.to(self, dtype)
+
+
+@_method
+def type_as(self: Tensor, other: Tensor) -> Tensor:
+    return _ebb.to(self, other.dtype)
+
+
+@_method
+def cpu(self: Tensor) -> Tensor:
+    return self
+
+
+@_method
+def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
+    """An array that shares the tensor's memory."""
+    if self.requires_grad and _ebb.is_grad_enabled() and not force:
+        raise Error("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    return _ebb.to_array(self)
+
+
+@_method
+def tolist(self: Tensor) -> Any:
+    x = self.detach()
+    return _ebb.to_array(x.float() if x.dtype is _types.bfloat16 else x).tolist()
+
+
+@_method
+def __array__(self: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+    array = self.numpy()
+    return array.astype(dtype or array.dtype, copy=bool(copy))
+
+
+@_method
+def __dlpack__(self: Tensor, **options: Any) -> Any:
+    if self.requires_grad:
+        raise BufferError("DLPack: the tensor requires grad; export tensor.detach()")
+    if options.pop("copy", None):
+        self = self.clone()
+    return _ebb.dlpack_exporter(self).__dlpack__(**options)
+
+
+@_method
+def __dlpack_device__(self: Tensor) -> tuple[int, int]:
+    return (1, 0)  # kDLCPU
+
+
+@_method
+def __format__(self: Tensor, spec: str) -> str:
+    return format(self.item() if self.ndim == 0 and _ebb.has_data(self) else repr(self), spec)
+
+
+@_method
+def __contains__(self: Tensor, element: Tensor | float) -> bool:
+    return bool((self == element).any())
+
+
+@_method
+def __reversed__(self: Tensor) -> Tensor:
+    return self.flip(0)
+
+
+def _rebuild(
+    cls: type[Tensor], data: bytes, dtype: dtype, shape: Sequence[int], requires_grad: bool
+) -> Tensor:
+    x = _ebb.full(shape, 0, dtype)
+    _ebb.to_array(x).reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
+    return _ebb.as_subclass(x, cls).requires_grad_(requires_grad)
+
+
+@_method
+def __reduce__(self: Tensor) -> tuple[Any, ...]:
+    data = _ebb.to_array(self).tobytes()
+    return _rebuild, (type(self), data, self.dtype, tuple(self.shape), self.requires_grad), vars(self) or None
+
+
+@_method
+def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    if not self.is_leaf:
+        raise Error("deepcopy: only leaves can be copied; detach the tensor first")
+    twin = _ebb.as_subclass(self.detach().clone(), type(self)).requires_grad_(self.requires_grad)
+    memo[id(self)] = twin
+    twin.grad = copy.deepcopy(self.grad, memo)
+    vars(twin).update(copy.deepcopy(vars(self), memo))
+    return twin
+
+
+# New tensors of the same dtype
+
+
+@_method
+def new_tensor(self: Tensor, data: Any, *, dtype: dtype | None = None, **options: Any) -> Tensor:
+    return _creation.tensor(data, dtype or self.dtype, **options)
+
+
+@_method
+def new_full(
+    self: Tensor, size: Sequence[int], fill_value: float, *, dtype: dtype | None = None, **options: Any
+) -> Tensor:
+    return _creation.full(size, fill_value, dtype=dtype or self.dtype, **options)
+
+
+@_method
+def new_zeros(self: Tensor, *sizes: Sizes, dtype: dtype | None = None, **options: Any) -> Tensor:
+    return _creation.zeros(*sizes, dtype=dtype or self.dtype, **options)
+
+
+@_method
+def new_ones(self: Tensor, *sizes: Sizes, dtype: dtype | None = None, **options: Any) -> Tensor:
+    return _creation.ones(*sizes, dtype=dtype or self.dtype, **options)
+
+
+# Random values in place
+
+
+@_method
+def uniform_(self: Tensor, a: float = 0, b: float = 1, *, generator: Generator | None = None) -> Tensor:
+    with _random.drawing_from(generator):
+        return _ebb.uniform_(self, a, b)
+
+
+@_method
+def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+    with _random.drawing_from(generator):
+        return _ebb.normal_(self, mean, std)
+
+
+@_method
+def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
+    return self.copy_(_random.bernoulli(_creation.as_tensor(p).expand_as(self), generator=generator))
+
+
+# Autograd
+
+
+@_method
+def backward(
+    self: Tensor,
+    gradient: Tensor | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Sequence[Tensor] = (),
+) -> None:
+    targets = [inputs] if isinstance(inputs, Tensor) else inputs
+    _ebb.backward([self], [gradient], bool(retain_graph), create_graph, targets)
+
+
+@_method
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Hook:
+    return Hook(_ebb.register_hook(self, hook))
+
+
+@_method
+def register_post_accumulate_grad_hook(self: Tensor, hook: Callable[[Tensor], object]) -> Hook:
+    return Hook(_ebb.register_post_accumulate_grad_hook(self, hook))
+
+
+def _in_place(name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return _ebb.update_(name, self, lambda: function(self, *args, **kwargs))
+
+    method.__name__ = name
+    method.__wrapped__ = function  # type: ignore[attr-defined]
+    return method
+
+
+def _reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        if self.requires_grad:
+            raise Error("cannot change the shape of a tensor that requires grad in place")
+        self.data = function(self, *args, **kwargs)
+        return self
+
+    method.__wrapped__ = function  # type: ignore[attr-defined]
+    return method
+
+
+def _conversion(dtype: dtype) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return _ebb.to(self, dtype)
+
+    return method
+
+
+def _attach_all() -> None:
+    for name, attribute in PROPERTIES.items():
+        setattr(Tensor, name, attribute)
+    for module in (_ebb, _math, _shapes):
+        for name in sorted(set(module.__all__) - _NOT_METHODS):
+            _attach(name, getattr(module, name))
+    for name in (
+        "add_", "contiguous", "copy_", "data_ptr", "detach", "fill_", "item", "mul_", "requires_grad_",
+        "retain_grad", "size", "sub_", "zero_",
+    ):  # fmt: skip
+        _attach(name, getattr(_ebb, name))
+    for name in IN_PLACE:
+        _attach(f"{name}_", _in_place(f"{name}_", METHODS[name]))
+    for name in ("squeeze", "unsqueeze"):
+        _attach(f"{name}_", _reshaping_in_place(METHODS[name]))
+    for name, target in _CONVERSIONS.items():
+        _attach(name, _conversion(target))
+    _attach("dim", _ebb.rank_of)
+    _attach("nelement", _ebb.numel)
+    _attach("is_contiguous", _ebb.is_row_major)
+    _attach("new_empty", METHODS["new_zeros"])
+    _attach("bernoulli", _random.bernoulli)
+    _attach("multinomial", _random.multinomial)
+    _attach("__repr__", _printing.describe)
+    Tensor.__array_priority__ = 1000  # So that `array + tensor` gives a tensor.
+
+
+_attach_all()

@@ -1,0 +1,149 @@
+"""Seeded random numbers. A seed gives the same numbers on every run, but not PyTorch's numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+
+from ebb import _ebb
+from ebb._creation import Sizes, finish, one_list
+from ebb._ebb import Tensor, get_rng_state, set_rng_state
+from ebb._types import Device, Error, dtype, float32, int64, require_cpu
+
+__all__ = [
+    "Generator", "bernoulli", "get_rng_state", "initial_seed", "manual_seed", "multinomial", "normal", "rand",
+    "rand_like", "randint", "randn", "randn_like", "randperm", "set_rng_state",
+]  # fmt: skip
+
+
+class Generator:
+    """A stream of random numbers apart from the default one."""
+
+    def __init__(self, device: Device = None) -> None:
+        require_cpu(device)
+        self._state = _ebb.full((2,), 0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        with self._installed():
+            manual_seed(seed)
+        return self
+
+    def initial_seed(self) -> int:
+        with self._installed():
+            return initial_seed()
+
+    @contextmanager
+    def _installed(self) -> Iterator[None]:
+        default = get_rng_state()
+        set_rng_state(self._state)
+        try:
+            yield
+        finally:
+            self._state = get_rng_state()
+            set_rng_state(default)
+
+
+def drawing_from(generator: Generator | None) -> AbstractContextManager[None]:
+    return nullcontext() if generator is None else generator._installed()
+
+
+def manual_seed(seed: int) -> None:
+    _ebb.manual_seed(int(seed) % 2**64)
+
+
+def initial_seed() -> int:
+    return int(get_rng_state()[0]) % 2**64
+
+
+def rand(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    with drawing_from(generator):
+        return finish(_ebb.rand(one_list(sizes, size), dtype or float32), device, requires_grad)
+
+
+def randn(
+    *sizes: Sizes,
+    size: Sequence[int] | None = None,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    with drawing_from(generator):
+        return finish(_ebb.randn(one_list(sizes, size), dtype or float32), device, requires_grad)
+
+
+def rand_like(
+    input: Tensor, *, dtype: dtype | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return rand(input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+
+
+def randn_like(
+    input: Tensor, *, dtype: dtype | None = None, device: Device = None, requires_grad: bool = False
+) -> Tensor:
+    return randn(input.shape, dtype=dtype or input.dtype, device=device, requires_grad=requires_grad)
+
+
+def randint(
+    low: int = 0,
+    high: Sizes | None = None,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+    device: Device = None,
+    requires_grad: bool = False,
+) -> Tensor:
+    """`randint(low, high, size)`, or `randint(high, size)`."""
+    if isinstance(high, Sequence):
+        high, size = None, high
+    if high is None:
+        low, high = 0, low
+    if size is None:
+        raise TypeError("randint: size is missing")
+    with drawing_from(generator):
+        return finish(_ebb.randint(low, high, size, dtype or int64), device, requires_grad)
+
+
+def randperm(
+    n: int, *, generator: Generator | None = None, dtype: dtype | None = None, device: Device = None
+) -> Tensor:
+    with drawing_from(generator):
+        return finish(_ebb.to(_ebb.randperm(n), dtype or int64), device, False)
+
+
+def normal(
+    mean: Tensor | float = 0.0,
+    std: Tensor | float = 1.0,
+    size: Sequence[int] | None = None,
+    *,
+    generator: Generator | None = None,
+    dtype: dtype | None = None,
+) -> Tensor:
+    if isinstance(mean, Tensor) or isinstance(std, Tensor):
+        both = _ebb.add(mean, std)
+        size, dtype = size or both.shape, dtype or both.dtype
+    if size is None:
+        raise TypeError("normal: size is missing")
+    if not isinstance(std, Tensor) and std < 0:
+        raise Error(f"normal: std is {std}; expected zero or more")
+    return (randn(size, generator=generator, dtype=dtype) * std + mean).detach()
+
+
+def bernoulli(input: Tensor, *, generator: Generator | None = None) -> Tensor:
+    with drawing_from(generator):
+        return _ebb.bernoulli(input.detach())
+
+
+def multinomial(
+    input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
+) -> Tensor:
+    with drawing_from(generator):
+        return _ebb.multinomial(input.detach(), num_samples, replacement)

@@ -1,0 +1,123 @@
+"""The small classes that the extension module needs before it can load."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import SupportsIndex, overload
+
+
+class Error(RuntimeError):
+    """Every failure that Ebb reports."""
+
+    __module__ = "ebb"
+
+
+class IndexingError(Error, IndexError):
+    """A subscript that does not fit the tensor."""
+
+
+class Size(tuple[int, ...]):
+    """The shape of a tensor."""
+
+    __slots__ = ()
+    __module__ = "ebb"
+
+    def numel(self) -> int:
+        return math.prod(self)
+
+    @overload
+    def __getitem__(self, key: SupportsIndex) -> int: ...
+    @overload
+    def __getitem__(self, key: slice) -> Size: ...
+    def __getitem__(self, key: SupportsIndex | slice) -> int | Size:
+        return Size(tuple.__getitem__(self, key)) if isinstance(key, slice) else tuple.__getitem__(self, key)
+
+    def __repr__(self) -> str:
+        return f"ebb.Size({list(self)})"
+
+
+class dtype:
+    """An element type. There is one object for each, such as `ebb.float32`."""
+
+    __module__ = "ebb"
+
+    def __init__(self, name: str, itemsize: int) -> None:
+        self._name = name
+        self.itemsize = itemsize
+        self.is_floating_point = "float" in name
+        self.is_signed = not name.startswith(("uint", "bool"))
+        self.is_complex = False
+
+    def __repr__(self) -> str:
+        return f"ebb.{self._name}"
+
+    def __reduce__(self) -> str:
+        return self._name
+
+
+DTYPES = (  # In the order of ebb::DType.
+    bool_ := dtype("bool", 1),
+    int8 := dtype("int8", 1),
+    int16 := dtype("int16", 2),
+    int32 := dtype("int32", 4),
+    int64 := dtype("int64", 8),
+    uint8 := dtype("uint8", 1),
+    uint16 := dtype("uint16", 2),
+    uint32 := dtype("uint32", 4),
+    uint64 := dtype("uint64", 8),
+    float16 := dtype("float16", 2),
+    bfloat16 := dtype("bfloat16", 2),
+    float32 := dtype("float32", 4),
+    float64 := dtype("float64", 8),
+)
+
+
+class finfo:
+    """The limits of a floating dtype."""
+
+    def __init__(self, type: dtype = float32) -> None:
+        if not type.is_floating_point:
+            raise TypeError(f"finfo: {type} is not a floating dtype; use iinfo")
+        digits, top = {float16: (10, 15), bfloat16: (7, 127), float32: (23, 127), float64: (52, 1023)}[type]
+        self.bits = 8 * type.itemsize
+        self.eps = math.ldexp(1, -digits)
+        self.max = math.ldexp(2 - self.eps, top)
+        self.min = -self.max
+        self.tiny = self.smallest_normal = math.ldexp(1, 1 - top)
+
+
+class iinfo:
+    """The limits of an integer dtype."""
+
+    def __init__(self, type: dtype) -> None:
+        if type.is_floating_point or type is bool_:
+            raise TypeError(f"iinfo: {type} is not an integer dtype")
+        self.bits = 8 * type.itemsize
+        self.min = -(1 << self.bits - 1) if type.is_signed else 0
+        self.max = self.min + (1 << self.bits) - 1
+
+
+@dataclass(frozen=True, init=False)
+class device:
+    """Where tensors live, which is always the CPU."""
+
+    type = "cpu"
+    index = None
+
+    def __init__(self, type: str | device = "cpu") -> None:
+        require_cpu(type)
+
+    def __str__(self) -> str:
+        return "cpu"
+
+    def __repr__(self) -> str:
+        return "device(type='cpu')"
+
+
+Device = str | device | None
+
+
+def require_cpu(where: object) -> None:
+    if where is not None and str(where) not in ("cpu", "cpu:0"):
+        raise Error(f"device {where!r} is not supported: Ebb runs on the CPU")

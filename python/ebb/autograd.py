@@ -1,0 +1,186 @@
+"""Reverse-mode differentiation."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+from ebb import _ebb
+from ebb._ebb import Tensor
+
+__all__ = ["Function", "backward", "enable_grad", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class _GradMode:
+    """Sets whether this thread records operators: in a `with` block, or as a decorator."""
+
+    def __init__(self, enabled: bool) -> None:
+        self._enabled = enabled
+        self._previous: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._previous.append(_ebb.is_grad_enabled())
+        _ebb.set_grad_enabled(self._enabled)
+
+    def __exit__(self, *exception: object) -> None:
+        _ebb.set_grad_enabled(self._previous.pop())
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        def resumed(*args: Any, **kwargs: Any) -> Any:
+            generator: Any = function(*args, **kwargs)
+            sent = None
+            while True:
+                try:
+                    with _GradMode(self._enabled):
+                        item = generator.send(sent)
+                except StopIteration as stop:
+                    return stop.value
+                sent = yield item
+
+        def called(*args: Any, **kwargs: Any) -> Any:
+            with _GradMode(self._enabled):
+                return function(*args, **kwargs)
+
+        return functools.wraps(function)(resumed if inspect.isgeneratorfunction(function) else called)
+
+
+class no_grad(_GradMode):
+    """Stops recording operators."""
+
+    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
+        return super().__new__(cls) if function is None else cls()(function)
+
+    def __init__(self) -> None:
+        super().__init__(False)
+
+
+class enable_grad(_GradMode):
+    def __init__(self) -> None:
+        super().__init__(True)
+
+
+class inference_mode(_GradMode):
+    """The same as `no_grad`."""
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__(not mode)
+
+
+class set_grad_enabled(_GradMode):
+    """Takes effect at once. As a `with` block or a decorator, it lasts only that long."""
+
+    def __init__(self, mode: bool) -> None:
+        super().__init__(bool(mode))
+        super().__enter__()
+
+    def __enter__(self) -> None:
+        pass
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        self.__exit__()
+        return super().__call__(function)
+
+
+def _listed(tensors: Tensor | Iterable[Any] | None) -> list[Any]:
+    return [] if tensors is None else [tensors] if isinstance(tensors, Tensor) else list(tensors)
+
+
+def backward(
+    tensors: Tensor | Sequence[Tensor],
+    grad_tensors: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    inputs: Tensor | Iterable[Tensor] | None = None,
+) -> None:
+    """Adds gradients to `.grad` of `inputs`, or of every leaf."""
+    _ebb.backward(_listed(tensors), _listed(grad_tensors), bool(retain_graph), create_graph, _listed(inputs))
+
+
+def grad(
+    outputs: Tensor | Sequence[Tensor],
+    inputs: Tensor | Iterable[Tensor],
+    grad_outputs: Tensor | Sequence[Tensor | None] | None = None,
+    retain_graph: bool | None = None,
+    create_graph: bool = False,
+    *,
+    allow_unused: bool = False,
+    materialize_grads: bool = False,
+) -> tuple[Tensor, ...]:
+    """Returns the gradients of `inputs`. An unused input's is None, or zeros with `materialize_grads`."""
+    targets = _listed(inputs)
+    flags = (bool(retain_graph), create_graph, allow_unused or materialize_grads)
+    found = _ebb.grad(_listed(outputs), targets, _listed(grad_outputs), *flags)
+    if materialize_grads:
+        return tuple(x.new_zeros(x.shape) if g is None else g for x, g in zip(targets, found, strict=True))
+    return found
+
+
+class FunctionCtx:
+    """What a `Function`'s forward leaves for its backward. It takes any attributes."""
+
+    needs_input_grad: tuple[bool, ...]
+    saved_tensors: tuple[Tensor, ...]
+
+    def __init__(self) -> None:
+        self._to_save: tuple[Tensor | None, ...] = ()
+        self._non_differentiable: tuple[Tensor, ...] = ()
+        self._materialize_grads = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        self._to_save = tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        self._non_differentiable = outputs
+
+    def set_materialize_grads(self, value: bool) -> None:
+        self._materialize_grads = value
+
+
+def _tupled(values: Any) -> tuple[Any, ...]:
+    return values if isinstance(values, tuple) else (values,)
+
+
+def _tensors_among(values: Sequence[Any]) -> list[Tensor | None]:
+    return [x if isinstance(x, Tensor) else None for x in values]
+
+
+class Function:
+    """An operation with a hand-written gradient. Define static `forward` and `backward`, and call `apply`."""
+
+    forward: Callable[..., Any]
+    backward: Callable[..., Any]
+    setup_context: Callable[..., None] | None = None
+
+    @classmethod
+    def apply(cls, *args: Any) -> Any:
+        ctx = FunctionCtx()
+        result: Any = None
+
+        def forward(needs: list[bool]) -> tuple[Any, ...]:
+            nonlocal result
+            ctx.needs_input_grad = tuple(needs)
+            if cls.setup_context is None:
+                result = cls.forward(ctx, *args)
+            else:
+                result = cls.forward(*args)
+                cls.setup_context(ctx, args, result)
+            outputs = _tensors_among(_tupled(result))
+            excluded = [i for i, x in enumerate(outputs) if any(x is y for y in ctx._non_differentiable)]
+            saved, ctx._to_save, ctx._non_differentiable = ctx._to_save, (), ()
+            return outputs, saved, excluded, ctx._materialize_grads
+
+        def backward(saved: tuple[Tensor, ...], gradients: tuple[Tensor, ...]) -> tuple[Any, ...]:
+            ctx.saved_tensors = saved
+            try:
+                return _tupled(cls.backward(ctx, *gradients))
+            finally:
+                del ctx.saved_tensors
+
+        outputs = _ebb.call_function(cls.__name__, _tensors_among(args), forward, backward)
+        merged = tuple(old if new is None else new for old, new in zip(_tupled(result), outputs, strict=True))
+        return merged if isinstance(result, tuple) else merged[0]

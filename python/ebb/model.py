@@ -1,0 +1,73 @@
+"""Running ONNX models."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from ebb import _ebb
+from ebb._types import Error
+
+
+class TensorInfo(NamedTuple):
+    """An input or output of a model. `dtype` is NumPy's name for it, and open sizes are symbols' names."""
+
+    name: str
+    dtype: str
+    shape: tuple[int | str, ...]
+
+
+class Model:
+    """A loaded model. It is immutable, and any number of threads may run it at once."""
+
+    def __init__(self, loaded: _ebb.LoadedModel) -> None:
+        self._loaded = loaded
+
+    @property
+    def inputs(self) -> list[TensorInfo]:
+        return [TensorInfo(*described) for described in self._loaded.inputs()]
+
+    @property
+    def outputs(self) -> list[TensorInfo]:
+        return [TensorInfo(*described) for described in self._loaded.outputs()]
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """Runs the model on arrays, without the GIL. Returns new arrays, in the order of `outputs`."""
+        return self._loaded.run(feeds)
+
+    def _ops(self) -> list[str]:
+        return self._loaded.operator_names()
+
+    def __repr__(self) -> str:
+        def listed(tensors: list[TensorInfo]) -> str:
+            return ", ".join(f"{x.name}: {x.dtype}[{','.join(map(str, x.shape))}]" for x in tensors)
+
+        return f"<ebb.Model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
+
+
+def load(
+    source: str | os.PathLike[str] | bytes | bytearray | memoryview,
+    threads: int | None = None,
+    precision: str = "f32",
+    optimize: bool = True,
+    memory_limit: int | None = None,
+    *,
+    winograd: bool = True,
+) -> Model:
+    """Loads an ONNX model from a path or from its bytes. Nothing refers to either afterwards."""
+    if precision != "f32":
+        raise Error(f'load: precision {precision!r} is not supported; expected "f32"')
+    if threads is not None and not 0 < threads < 2**31:
+        raise Error(f"load: threads is {threads}; expected a positive number, or None")
+    if memory_limit is not None and not 0 < memory_limit < 2**63:
+        raise Error(f"load: memory_limit is {memory_limit}; expected a positive number of bytes, or None")
+    if isinstance(source, bytes | bytearray | memoryview):
+        data, is_path = bytes(source), False
+    else:
+        data, is_path = os.fsencode(source), True
+        if b"\0" in data:
+            raise Error(f"load: the path {source!r} holds a null character")
+    return Model(_ebb.load_model(data, is_path, threads or 0, optimize, winograd, memory_limit or 0))

@@ -1,0 +1,159 @@
+#include "model.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <ctime>
+
+#include "arrays.h"
+#include "core/check.h"
+#include "runtime/model.h"
+
+namespace ebb::python {
+namespace {
+
+/// A file may hold any bytes as a name.
+nb::str decode(const std::string& text) {
+  PyObject* decoded = PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape");
+  if (!decoded) throw nb::python_error();
+  PyUnicode_InternInPlace(&decoded);
+  return nb::steal<nb::str>(decoded);
+}
+
+std::string encode(nb::handle name) {
+  if (!PyUnicode_Check(name.ptr()))
+    fail("run: an input's name must be a str, not {}", Py_TYPE(name.ptr())->tp_name);
+  const auto bytes = nb::borrow<nb::bytes>(name.attr("encode")("utf-8", "surrogateescape"));
+  return {bytes.c_str(), bytes.size()};
+}
+
+nb::list describe(const std::vector<TensorInfo>& tensors) {
+  nb::list described;
+  for (const auto& [name, dtype, shape] : tensors) {
+    nb::list sizes;
+    for (const Dim& size : shape) {
+      sizes.append(size.is_static() ? nb::object(nb::int_(size.value())) : decode(to_string(size)));
+    }
+    described.append(nb::make_tuple(decode(name), std::string(to_string(dtype)), nb::tuple(sizes)));
+  }
+  return described;
+}
+
+/// Turns feeds into tensors, and keeps their arrays alive.
+class Feeder {
+ public:
+  Tensor operator()(std::string_view name, nb::handle value) {
+    if (const Tensor* tensor = as_tensor(value)) return tensor->detach();
+    try {
+      arrays_.push_back(usable_array(value, ""));
+    } catch (const Error& error) {
+      fail("input {}{}", quote(name), error.what());
+    }
+    return borrow_array(arrays_.back());
+  }
+
+ private:
+  SmallVector<nb::object, 8> arrays_;
+};
+
+unsigned long main_thread = 0;
+
+int64_t coarse_milliseconds() {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * 1000 + now.tv_nsec / 1'000'000;
+}
+
+/// Calls `run` without the GIL. The main thread takes it back now and then, so that Ctrl-C stops a long run.
+void run_unlocked(FunctionRef<void(const RunOptions&)> run) {
+  constexpr int64_t kMillisecondsBetweenLooks = 100;
+  RunOptions options;
+  if (PyThread_get_thread_ident() == main_thread) {
+    options.cancelled = [last_look = coarse_milliseconds()]() mutable {
+      const int64_t now = coarse_milliseconds();
+      if (now - last_look < kMillisecondsBetweenLooks) return false;
+      last_look = now;
+      const nb::gil_scoped_acquire locked;
+      return PyErr_CheckSignals() != 0;
+    };
+  }
+  try {
+    const nb::gil_scoped_release unlocked;
+    run(options);
+  } catch (const Error&) {
+    if (PyErr_Occurred()) throw nb::python_error();
+    throw;
+  }
+}
+
+/// For feeds whose names are not exactly the model's: the library says what is wrong with them.
+void run_by_name(const Model& model, const nb::dict& feeds, std::span<Tensor> outputs) {
+  Feeder feed;
+  NamedTensors inputs;
+  for (const nb::handle entry : feeds.items()) {
+    const std::string name = encode(entry[0]);
+    inputs.emplace_back(name, feed(name, entry[1]));
+  }
+  NamedTensors results;
+  run_unlocked([&](const RunOptions& options) { results = model.run(inputs, options); });
+  for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].second;
+}
+
+nb::dict run(const LoadedModel& loaded, nb::handle mapping) {
+  if (!PyDict_Check(mapping.ptr()) && !nb::hasattr(mapping, "keys")) {
+    fail("run: expected a dict from input names to arrays, got {}", Py_TYPE(mapping.ptr())->tp_name);
+  }
+  const auto feeds = nb::borrow<nb::dict>(PyDict_Check(mapping.ptr()) ? nb::borrow(mapping)
+                                                                      : nb::handle(&PyDict_Type)(mapping));
+  const auto& [model, input_names, output_names] = loaded;
+  Feeder feed;
+  SmallVector<Tensor, 8> inputs;
+  SmallVector<Tensor, 8> outputs(output_names.size());
+  for (size_t i = 0; i < input_names.size(); ++i) {
+    const nb::object value = nb::borrow(PyDict_GetItem(feeds.ptr(), input_names[i].ptr()));
+    if (value) inputs.push_back(feed(model.inputs()[i].name, value));
+  }
+  if (inputs.size() == input_names.size() && inputs.size() == feeds.size()) {
+    run_unlocked([&](const RunOptions& options) { loaded.model.run(inputs, outputs, options); });
+  } else {
+    run_by_name(model, feeds, outputs);
+  }
+  nb::dict results;
+  for (size_t i = 0; i < outputs.size(); ++i) results[output_names[i]] = to_array(outputs[i]);
+  return results;
+}
+
+LoadedModel load_model(const nb::bytes& source, bool is_path, const LoadOptions& options) {
+  const std::string_view bytes(source.c_str(), source.size());
+  return LoadedModel([&] {
+    const nb::gil_scoped_release unlocked;
+    return is_path ? load(std::string(bytes), options) : load(std::as_bytes(std::span(bytes)), options);
+  }());
+}
+
+}  // namespace
+
+LoadedModel::LoadedModel(Model loaded) : model(std::move(loaded)) {
+  for (const TensorInfo& input : model.inputs()) input_names.push_back(decode(input.name));
+  for (const TensorInfo& output : model.outputs()) output_names.push_back(decode(output.name));
+}
+
+EBB_BINDINGS(m) {
+  main_thread =
+      nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  nb::class_<LoadedModel>(m, "LoadedModel")
+      .def("inputs", [](const LoadedModel& self) { return describe(self.model.inputs()); })
+      .def("outputs", [](const LoadedModel& self) { return describe(self.model.outputs()); })
+      .def("operator_names", [](const LoadedModel& self) { return operator_names(self.model); })
+      .def("run", &run, "feeds"_a.none());
+  m.def(
+      "load_model",
+      [](const nb::bytes& source, bool is_path, int threads, bool optimize, bool winograd, int64_t limit) {
+        return load_model(
+            source, is_path,
+            {.threads = threads, .optimize = optimize, .winograd = winograd, .memory_limit = limit});
+      },
+      "source"_a, "is_path"_a, "threads"_a, "optimize"_a, "winograd"_a, "memory_limit"_a);
+}
+
+}  // namespace ebb::python

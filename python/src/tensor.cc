@@ -1,0 +1,73 @@
+// A tensor's properties, and what changes a tensor in place.
+
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+
+#include "core/check.h"
+#include "ebb/autograd.h"
+#include "ebb/ops/movement.h"
+#include "ebb/ops/view.h"
+#include "ops/in_place.h"
+#include "ops/transform.h"
+#include "tensor_type.h"
+
+namespace ebb::python {
+namespace {
+
+/// A reshape that shares elements. PyTorch's convolutions give row-major results, which scripts view freely,
+/// while ours give channels-last ones. Such a tensor is therefore laid out again, if nothing else can tell,
+/// and is otherwise copied, with writes to the copy refused.
+Tensor view(nb::handle object, const Shape& shape) {
+  if (!as_tensor(object)) throw nb::type_error("view: expected a tensor");
+  const Tensor& x = *as_tensor(object);
+  Tensor result = reshape(x, shape);
+  if (!x.has_data() || !result.has_data() || modes().tracer || result.impl().storage == x.impl().storage) {
+    return result;
+  }
+  const Tensor owner = x.impl().base ? Tensor(x.impl().base) : x;
+  require(!owner.is_contiguous() && is_channels_last(owner),
+          "view: a tensor of shape {} and strides {} cannot be viewed as {}; use reshape", x.shape(),
+          x.strides(), shape);
+  const bool unseen = x.shared_impl().use_count() == 2 && owner.is_same(x);
+  if (!unseen) {
+    result.impl().storage->writable = false;
+    return result;
+  }
+  take_elements(x, make_view(result, x.shape(), {row_major_strides(x.sizes())}));
+  return reshape(x, shape);
+}
+
+}  // namespace
+
+EBB_BINDINGS(m) {
+  m.def("as_method", [](nb::handle function) { return nb::steal(PyInstanceMethod_New(function.ptr())); });
+  m.def("as_subclass", [](const Tensor& x, nb::handle type) { return wrap(x.detach(), type); });
+
+  m.def("shape_of", [](const Tensor& x) { return x.shape(); });
+  m.def("dtype_of", [](const Tensor& x) { return x.dtype(); });
+  m.def("rank_of", [](const Tensor& x) { return x.rank(); });
+  m.def("strides_of", [](const Tensor& x) { return x.strides(); });
+  m.def("has_data", [](const Tensor& x) { return x.has_data(); });
+  m.def("is_batched", [](const Tensor& x) { return wrapper_of(x) != nullptr; });
+  m.def("version_of", [](const Tensor& x) { return x.has_data() ? x.impl().storage->version : 0; });
+  m.def("is_row_major", [](const Tensor& x) { return !x.has_data() || x.is_contiguous(); });
+  m.def("data_ptr", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.bytes()); }, "input"_a);
+  m.def("numel", [](const Tensor& x) { return x.shape().numel(); }, "input"_a);
+  m.def("item", &item, "input"_a);
+  m.def(
+      "size",
+      [](const Tensor& x, std::optional<int64_t> dim) {
+        return dim ? to_python(x.extent(*dim)) : to_python(x.shape());
+      },
+      "input"_a, "dim"_a = nb::none());
+
+  m.def("view", &view);
+  m.def("copy_", &copy_, "input"_a, "src"_a);
+  m.def("fill_", &fill_, "input"_a, "value"_a);
+  m.def("zero_", &zero_, "input"_a);
+  m.def("update_", [](std::string_view name, const Tensor& x, const nb::callable& compute) {
+    return update_(name, x, [&] { return nb::cast<Tensor>(compute()); });
+  });
+}
+
+}  // namespace ebb::python

@@ -1,0 +1,179 @@
+#include "autograd/tape.h"
+
+#include "autograd/views.h"
+#include "core/check.h"
+#include "ebb/autograd.h"
+#include "ebb/ops/creation.h"
+#include "ops/apply.h"
+#include "ops/in_place.h"
+
+namespace ebb::autograd {
+namespace {
+
+/// One call of an operator. Its descriptor says what to save and how to differentiate.
+class OperatorStep final : public Step {
+ public:
+  OperatorStep(const Operator& op, Operands in, Operands out, Attributes attrs)
+      : op_(op), attrs_(std::move(attrs)) {
+    operands_.reserve(in.size() + out.size());
+    for (size_t i = 0; i < in.size(); ++i) {
+      inputs.push_back(edge_of(in[i]));
+      remember(in[i], op.saves_inputs.contains(i));
+    }
+    for (size_t i = 0; i < out.size(); ++i) remember(out[i], op.saves_outputs.contains(i));
+  }
+
+  std::string_view name() const override { return op_.name; }
+
+  Tensors backward(TensorList gradients, List<bool> needs) override {
+    require(op_.gradient, "backward: {} has no derivative", name());
+    if (released_) refuse_second_backward();
+    SmallVector<Tensor, 6> operands;
+    for (size_t i = 0; i < operands_.size(); ++i) operands.push_back(recall(i));
+    const Operands all(operands.data(), operands.size());
+    return op_.gradient({all.first(inputs.size()), all.subspan(inputs.size()), gradients, attrs_, needs});
+  }
+
+  void release() override {
+    for (Remembered& operand : operands_) {
+      released_ |= operand.saved.has_value();
+      operand.saved.reset();
+    }
+  }
+
+ private:
+  struct Remembered {
+    std::optional<Type> type;  ///< Of an operand that is defined but not saved.
+    std::optional<Saved> saved;
+  };
+
+  void remember(const Tensor& x, bool save) {
+    Remembered& operand = operands_.emplace_back();
+    if (x && save) {
+      operand.saved.emplace(x);
+    } else if (x) {
+      operand.type = type_of(x);
+    }
+  }
+
+  Tensor recall(size_t index) {
+    const auto& [type, saved] = operands_[index];
+    if (!saved) return type ? placeholder(*type) : Tensor();
+    if (index < inputs.size()) return saved->load(name(), inputs[index]);
+    const size_t output = index - inputs.size();
+    return saved->load(name(),
+                       is_floating(outputs[output].dtype) ? Edge{shared_from_this(), output} : Edge{});
+  }
+
+  const Operator& op_;
+  Attributes attrs_;
+  std::vector<Remembered> operands_;  ///< Inputs, then outputs.
+  bool released_ = false;
+};
+
+/// A write to a whole tensor: the gradient goes to the value written, or is zero if that is a constant.
+class OverwriteStep final : public Step {
+ public:
+  OverwriteStep(Edge overwritten, Edge value) : constant_(!value) {
+    inputs.push_back(constant_ ? std::move(overwritten) : std::move(value));
+  }
+
+  std::string_view name() const override { return "copy_"; }
+
+  Tensors backward(TensorList gradients, List<bool>) override {
+    return {constant_ ? zeros_like(gradients[0]) : gradients[0]};
+  }
+
+ private:
+  bool constant_;
+};
+
+/// Points x at the only output of `step`. If it retained its gradient, it still does.
+void rebase(const Tensor& x, const std::shared_ptr<Step>& step) {
+  step->outputs.push_back(type_of(x));
+  if (retains_grad(x)) {
+    const Edge& old = history_of(x).edge;
+    step->watchers[0].retainer = std::exchange(old.step->watchers[old.output].retainer, {});
+  }
+  set_edge(x, {step, 0});
+}
+
+class Tape final : public WriteInterceptor {
+ public:
+  Tensors intercept(const Operator& op, Operands in, const Attributes& attrs) override {
+    const ScopedValue unrecorded(modes().grad_enabled, false);
+    Tensors out = apply_all(op, in, attrs);
+    if (std::any_of(out.begin(), out.end(), [](const Tensor& x) { return x && is_floating(x.dtype()); })) {
+      connect(make_step<OperatorStep>(op, in, out, attrs), out);
+    }
+    return out;
+  }
+
+  void assign(std::string_view op, const Tensor& x, const Tensor& value) override {
+    const Edge source = edge_of(value);
+    const Edge overwritten = edge_of(x);
+    const Edge owner_edge = x.impl().base ? edge_of(Tensor(x.impl().base)) : overwritten;
+    require(!owner_edge || !owner_edge.step->is_leaf(),
+            "{}: a leaf tensor that requires grad, or a view of one, cannot be changed in place while "
+            "gradients are enabled; use no_grad",
+            op);
+    forget_unshared_base(x);
+    write_elements(op, x, value);
+
+    const Tensor owner = x.impl().base ? Tensor(x.impl().base) : x;
+    if (owner.is_same(x)) {
+      if (!overwritten && !source) return;
+      rebase(x, make_step<OverwriteStep>(overwritten, source));
+    } else {
+      rebase(owner, write_view_step(x, owner_edge, source));
+    }
+    ++owner.impl().revision;
+  }
+};
+
+Tape tape;
+
+}  // namespace
+
+History& history_of(const Tensor& x) {
+  auto& history = x.impl().history;
+  if (!history) history = std::make_shared<History>();
+  return static_cast<History&>(*history);
+}
+
+Edge edge_of(const Tensor& x) {
+  if (!x || !tape_of(x.impl())) return {};
+  if (is_stale(x.impl())) {
+    require(x.has_data(), "cannot follow a view of a traced tensor that has since been changed in place");
+    rebase(x, view_step(x, edge_of(Tensor(x.impl().base))));
+    x.impl().revision = x.impl().base->revision;
+  }
+  return history_of(x).edge;
+}
+
+void set_edge(const Tensor& x, Edge edge) {
+  History& history = history_of(x);
+  history.interceptor = &tape;
+  history.edge = std::move(edge);
+}
+
+void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs) {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    Tensor& x = outputs[i];
+    step->outputs.push_back(x ? type_of(x) : Type{DType::kBool, {}});
+    if (!x || !is_floating(x.dtype())) continue;
+    // An output that someone else holds too, such as an input passed through, must keep its own history.
+    if (x.shared_impl().use_count() > 1) x = whole_view(x);
+    set_edge(x, {step, i});
+  }
+}
+
+bool retains_grad(const Tensor& x) {
+  if (!x.impl().history) return false;
+  const Edge& edge = history_of(x).edge;
+  if (!edge) return false;
+  const auto watchers = edge.step->watchers.find(edge.output);
+  return watchers != edge.step->watchers.end() && watchers->second.retainer.lock() == x.shared_impl();
+}
+
+}  // namespace ebb::autograd

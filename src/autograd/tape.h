@@ -1,0 +1,28 @@
+#pragma once
+
+#include "autograd/step.h"
+
+// Recording: how tensors come to point into the graph.
+namespace ebb::autograd {
+
+/// Autograd's record of a tensor. Its interceptor is the tape if the tensor requires gradients.
+struct History : detail::Annotation {
+  Edge edge;
+  Tensor grad;
+};
+
+/// Made if x has none.
+History& history_of(const Tensor& x);
+
+/// Empty if x is undefined or requires no gradient.
+Edge edge_of(const Tensor& x);
+/// Makes x require gradients, which go to `edge`.
+void set_edge(const Tensor& x, Edge edge);
+
+/// Makes the floating tensors among `outputs` the results of `step`.
+void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs);
+
+/// Whether backward fills `x.grad()`.
+bool retains_grad(const Tensor& x);
+
+}  // namespace ebb::autograd

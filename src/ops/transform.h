@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/interceptor.h"
+
+namespace ebb {
+
+/// The proxy of a tensor under a transform such as vmap: it stands for another tensor, seen differently.
+struct Wrapper : detail::Annotation {
+  /// Another tensor of the same shape as `inner`, seen in the same way.
+  virtual Tensor wrap(Tensor other) const = 0;
+
+  Tensor inner;
+};
+
+/// Null if x is under no transform.
+inline const Wrapper* wrapper_of(const Tensor& x) {
+  return dynamic_cast<const Wrapper*>(x.impl().proxy.get());
+}
+
+/// What lies beneath all the wrappers of x. The tape sees only such tensors.
+inline const Tensor& physical(const Tensor& x) {
+  const Wrapper* wrapper = wrapper_of(x);
+  return wrapper ? physical(wrapper->inner) : x;
+}
+
+}  // namespace ebb
