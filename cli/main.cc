@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "core/check.h"
+#include "ops/split_squeeze.h"
 #include "runtime/report/text.h"
 
 namespace ebb::cli {
@@ -81,6 +82,10 @@ class Parser {
         "--no-optimize", [this] { options_.load.optimize = false; }, "Take the graph as written");
     app.add_flag_callback(
         "--no-winograd", [this] { options_.load.winograd = false; }, "Keep to direct convolution");
+    app.add_option_function<std::string>(
+           "--split", [this](const std::string& mode) { options_.load.split = parse_split_mode(mode); },
+           "Make the pieces of splits views or copies")
+        ->check(CLI::IsMember({"auto", "view", "copy"}));
     app.add_flag("--json", options_.json, "Print JSON");
     return app;
   }

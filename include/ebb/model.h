@@ -22,6 +22,10 @@ struct TensorInfo {
   Shape shape;
 };
 
+/// Whether the equal pieces of a split are views, or contiguous copies. kAuto takes the cheaper for each
+/// shape.
+enum class SplitMode : uint8_t { kAuto, kView, kCopy };
+
 struct LoadOptions {
   /// The most threads that one run uses; 0 takes the process's default.
   int threads = 0;
@@ -30,6 +34,7 @@ struct LoadOptions {
   /// False keeps to direct convolution, in which an infinity or NaN reaches only the outputs whose window
   /// holds it.
   bool winograd = true;
+  SplitMode split = SplitMode::kAuto;
   /// Refuse a load or a run that would take the process past so many resident bytes; 0 sets no limit.
   int64_t memory_limit = 0;
 };

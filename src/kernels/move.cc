@@ -89,7 +89,6 @@ void copy_even_rows(const std::byte* from, int64_t from_stride, std::byte* to, i
 
 void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, Indices indices,
                  int64_t count, std::byte* to, int64_t to_stride) {
-  constexpr int64_t kStaysCached = 256 << 10;
   const int64_t distance = prefetch_distance(row_bytes);
   const int64_t prefetch_end = table_rows * row_bytes > kStaysCached ? count - distance : 0;
   copy_each(NamedRows{table, table_rows, row_bytes, indices, distance, prefetch_end}, to, to_stride, count,

@@ -36,6 +36,17 @@ struct Indices {
   Indices from(int64_t first) const { return {data + first * stride, stride, wide}; }
 };
 
+/// True if `count` indices are all in [low, high).
+inline bool all_within(Indices indices, int64_t count, int64_t low, int64_t high) {
+  // One unsigned comparison tests both ends, and the loop has no early exit to mispredict.
+  const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
+  bool outside = false;
+  for (int64_t i = 0; i < count; ++i) {
+    outside |= static_cast<uint64_t>(indices[i]) - static_cast<uint64_t>(low) >= span;
+  }
+  return !outside;
+}
+
 void move_tile(const Tile& tile, int64_t item_size);
 void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
                int64_t row_bytes);
@@ -43,6 +54,9 @@ void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_
 /// Copies the rows that `count` indices name out of a dense table. They are in [-table_rows, table_rows).
 void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, Indices indices,
                  int64_t count, std::byte* to, int64_t to_stride);
+
+/// A table of up to this many bytes is not worth prefetching from.
+inline constexpr int64_t kStaysCached = 256 << 10;
 
 /// Asks for the cache lines of a row that is about to be used.
 inline void prefetch_row(const std::byte* row, int64_t bytes) {

@@ -47,8 +47,8 @@ void join_rows(Operands in, const Tensor& out, int64_t axis) {
       for (const Tensor& x : in) {
         const int64_t bytes = x.sizes()[axis] * position_bytes;
         if (bytes == 0) continue;
-        kernels::copy_rows(x.bytes() + first * bytes, bytes, to, row_bytes, std::min(band, end - first),
-                           bytes);
+        const std::byte* from = x.bytes() + first * bytes;
+        if (from != to) kernels::copy_rows(from, bytes, to, row_bytes, std::min(band, end - first), bytes);
         to += bytes;
       }
     }
@@ -65,17 +65,17 @@ void join_blocks(Operands in, const Tensor& out, int64_t axis) {
   const Tensor* planned = nullptr;
   int64_t position = 0;
   for (const Tensor& x : in) {
-    if (x.numel() == 0) continue;
+    std::byte* to = out.bytes() + std::exchange(position, position + x.sizes()[axis]) * position_bytes;
+    if (x.numel() == 0 || x.bytes() == to) continue;
     if (!planned || x.sizes() != planned->sizes() || x.strides() != planned->strides()) {
       copy.emplace(x.sizes(), x.dtype(), x.strides(), out.dtype(), out.strides());
       planned = &x;
     }
-    std::byte* to = out.bytes() + position * position_bytes;
-    if (x.bytes() != to) copy->run(x.bytes(), to);
-    position += x.sizes()[axis];
+    copy->run(x.bytes(), to);
   }
 }
 
+// An input that the planner had its producer write in place is passed over.
 void concat_kernel(const Call& call) {
   const int64_t axis = call.attrs.as<AxisAttrs>().axis;
   const Tensor& out = call.out[0];

@@ -30,6 +30,7 @@ constexpr Operator kCopy{.name = "copy",
                          .cost = traffic,
                          .kernel = copy_kernel,
                          .strides = copy_strides,
+                         .writes_strided = has_long_rows,
                          .gradient = copy_gradient,
                          .batch = copy_batch};
 

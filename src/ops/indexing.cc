@@ -14,16 +14,6 @@
 namespace ebb {
 namespace {
 
-bool all_within(kernels::Indices indices, int64_t count, int64_t low, int64_t high) {
-  // One unsigned comparison tests both ends, and the loop has no early exit to mispredict.
-  const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
-  bool outside = false;
-  for (int64_t i = 0; i < count; ++i) {
-    outside |= static_cast<uint64_t>(indices[i]) - static_cast<uint64_t>(low) >= span;
-  }
-  return !outside;
-}
-
 Cost lookup_cost(const Usage& usage) {
   Cost cost = traffic(usage);
   cost.bytes_read = bytes_of(usage.out[0]) + bytes_of(usage.in[1]);
@@ -184,7 +174,7 @@ std::optional<StrayIndex> find_stray_index(const Tensor& index, int64_t low, int
     if (all_within(indices_of(index), index.numel(), low, high)) return std::nullopt;
   } else {
     StridedLoop(index.sizes()).add(index).run(grain, [&](const Row* rows, int64_t length) {
-      if (!all_within({rows[0].data, rows[0].stride, wide}, length, low, high)) valid = false;
+      if (!kernels::all_within({rows[0].data, rows[0].stride, wide}, length, low, high)) valid = false;
     });
     if (valid) return std::nullopt;
   }

@@ -185,6 +185,7 @@ constexpr Operator kSliceScatter{.name = "slice_scatter",
                                  .cost = traffic,
                                  .kernel = slice_scatter_kernel,
                                  .strides = like_first_input,
+                                 .overwrites = positions(0),
                                  .gradient = slice_scatter_gradient,
                                  .batch = shift_axis_of<SliceAttrs>};
 

@@ -123,7 +123,26 @@ Tensors dropout_gradient(const Backward& backward) {
   return {apply(kDropout, {backward.grads[0], backward.in[1]}, backward.attrs), {}};
 }
 
+// With a key for each sample, each is a call of its own.
+Tensors batch_by_key(const Batch& batch) {
+  const Tensors in = batch_all(batch);
+  if (batch.size == 0) {
+    const Type type = &batch.op == &kRandom ? batch.attrs.as<RandomAttrs>().type
+                                            : Type{in[0].dtype(), in[0].shape().without(0)};
+    return {uniform_value(type.shape.inserting(0, 0), 0, type.dtype)};
+  }
+  std::vector<Tensors> samples(batch.size.value());
+  for (const Tensor& x : in) {
+    const Tensors slices = unbind(x);
+    for (size_t i = 0; i < samples.size(); ++i) samples[i].push_back(slices[i]);
+  }
+  Tensors results;
+  for (const Tensors& sample : samples) results.push_back(apply(batch.op, sample, batch.attrs));
+  return {stack(results)};
+}
+
 Tensors dropout_batch(const Batch& batch) {
+  if (batch.is_batched[1]) return batch_by_key(batch);
   const Tensor& x = batch.in[0];
   return {x * apply(kDropout, {uniform_value(x.shape().without(0), 1, x.dtype()), batch.in[1]}, batch.attrs)};
 }
@@ -192,7 +211,8 @@ constexpr Operator kRandom{.name = "random",
                            .dtypes = only(DType::kInt64),
                            .shape = random_shape,
                            .cost = traffic,
-                           .kernel = random_kernel};
+                           .kernel = random_kernel,
+                           .batch = batch_by_key};
 constexpr Operator kDropout{.name = "dropout",
                             .dtypes = kFloating,
                             .shape = same_type,
@@ -212,18 +232,27 @@ constexpr Operator kProbabilities{.name = "multinomial",
                                   .row_major = positions(0),
                                   .batch = batch_broadcasting};
 
-RandomScope::RandomScope(Tensors& keys, Mode mode)
-    : keys_(keys), mode_(mode), outer_(std::exchange(innermost_scope, this)) {}
+RandomScope::RandomScope(Tensors& keys, Mode mode) : outer_(innermost_scope) {
+  if (mode == kRecord) {
+    next_ = [this, &keys] { return keys.emplace_back(next_key(outer_)); };
+  } else {
+    next_ = [&keys, used = size_t{0}]() mutable {
+      require(used < keys.size(), "a recomputation draws more random tensors than the {} of its first run",
+              used);
+      return keys[used++];
+    };
+  }
+  innermost_scope = this;
+}
+
+RandomScope::RandomScope(std::function<Tensor(const Tensor& key)> derive) : outer_(innermost_scope) {
+  next_ = [this, derive = std::move(derive)] { return derive(next_key(outer_)); };
+  innermost_scope = this;
+}
 
 RandomScope::~RandomScope() { innermost_scope = outer_; }
 
-Tensor RandomScope::next_key(RandomScope* scope) {
-  if (!scope) return apply(kRandomKey, {});
-  if (scope->mode_ == kRecord) return scope->keys_.emplace_back(next_key(scope->outer_));
-  require(scope->replayed_ < scope->keys_.size(),
-          "a recomputation draws more random tensors than the {} of its first run", scope->keys_.size());
-  return scope->keys_[scope->replayed_++];
-}
+Tensor RandomScope::next_key(RandomScope* scope) { return scope ? scope->next_() : apply(kRandomKey, {}); }
 
 Tensor next_random_key() { return RandomScope::next_key(innermost_scope); }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "ebb/ops/random.h"
 #include "kernels/random.h"
 #include "ops/operator.h"
@@ -47,6 +49,8 @@ class [[nodiscard]] RandomScope {
   enum Mode : uint8_t { kRecord, kReplay };
 
   RandomScope(Tensors& keys, Mode mode);
+  /// Instead, each key is `derive` of the one that would have been drawn. Under vmap it may be batched.
+  explicit RandomScope(std::function<Tensor(const Tensor& key)> derive);
   ~RandomScope();
   RandomScope(const RandomScope&) = delete;
   RandomScope& operator=(const RandomScope&) = delete;
@@ -55,9 +59,7 @@ class [[nodiscard]] RandomScope {
   friend Tensor next_random_key();
   static Tensor next_key(RandomScope* scope);
 
-  Tensors& keys_;
-  Mode mode_;
-  size_t replayed_ = 0;
+  std::function<Tensor()> next_;
   RandomScope* outer_;
 };
 

@@ -6,6 +6,7 @@
 #include "ebb/model.h"
 #include "ops/copy.h"
 #include "ops/execute.h"
+#include "ops/split_squeeze.h"
 #include "runtime/arena.h"
 #include "runtime/placement.h"
 #include "runtime/scheduler.h"
@@ -72,6 +73,9 @@ class Planner final : public Executor {
     node_ = &node;
     SmallVector<Tensor, 8> in;
     for (const Tensor& x : node.inputs) in.push_back(look_up(x));
+    if (node.is(kSplitSqueeze) && should_copy_pieces(in[0], node.attrs.as<SplitSqueezeAttrs>())) {
+      in[0] = execute(*this, kSplitCopy, in, node.attrs)[0];
+    }
     Results out = execute(*this, *node.op, in, substitute(node.attrs, bindings_));
     for (size_t i = 0; i < out.size(); ++i) values_[value_of(node.outputs[i])] = std::move(out[i]);
   }

@@ -13,7 +13,7 @@ namespace ebb {
 namespace {
 
 Graph prepare(Graph graph, const LoadOptions& options) {
-  if (options.optimize) optimize(graph, {.winograd = options.winograd});
+  if (options.optimize) optimize(graph, {.winograd = options.winograd, .split = options.split});
   remove_dead_code(graph);
   for (const auto& node : graph.nodes) {
     if (!options.optimize) node->constant = node->is(kWeight);

@@ -3,7 +3,7 @@
 #include "ebb/tensor.h"
 
 // Random numbers depend on the seed and on the order of calls, and never on the number of threads. A traced
-// graph draws new ones on each run. Under vmap, every sample gets the same ones.
+// graph draws new ones on each run.
 namespace ebb {
 
 /// The seed starts as zero.

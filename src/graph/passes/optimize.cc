@@ -4,7 +4,10 @@ namespace ebb {
 
 void optimize(Graph& graph, const PassOptions& options) {
   // Tidy up, so that patterns have few spellings.
+  simplify_views(graph);
   merge_common_code(graph);
+  rejoin_pieces(graph);
+  simplify_views(graph);
 
   // Recognise composite operators.
 
@@ -14,6 +17,11 @@ void optimize(Graph& graph, const PassOptions& options) {
   fuse_convolution_epilogues(graph);
 
   // Fuse what is left.
+  fuse_lookups(graph);
+
+  // Last, since the consumers of pieces must be final.
+  fuse_splits(graph, options.split);
+  simplify_views(graph);
 }
 
 }  // namespace ebb

@@ -1,11 +1,13 @@
 #pragma once
 
+#include "ebb/model.h"
 #include "graph/graph.h"
 
 namespace ebb {
 
 struct PassOptions {
   bool winograd = true;
+  SplitMode split = SplitMode::kAuto;
 };
 
 /// Runs all the passes, in their order.
@@ -13,6 +15,15 @@ void optimize(Graph& graph, const PassOptions& options);
 
 /// Merges nodes that apply one operator to equal inputs.
 void merge_common_code(Graph& graph);
+
+/// Merges chains of reshapes, permutes, expands, casts and concatenations, and drops those that do nothing.
+void simplify_views(Graph& graph);
+/// Turns pieces that are cut from a tensor and joined again into a view of it.
+void rejoin_pieces(Graph& graph);
+/// Runs the lookups that one concatenation joins, and the sums over them, as one operator.
+void fuse_lookups(Graph& graph);
+/// Makes the equal pieces of a tensor one node. It looks at their consumers, so it comes last.
+void fuse_splits(Graph& graph, SplitMode mode);
 
 /// Folds zero padding, batch norms and constant scales and shifts into convolutions.
 void fold_into_convolutions(Graph& graph);
