@@ -11,7 +11,7 @@ INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 
 # Public headers that are not named after their layer. The rest of those belong to core.
 PUBLIC = {
-    "vmap": "graph",
+    "func": "graph",
     "model": "runtime",
     "cost": "runtime",
     "profile": "runtime",

@@ -256,8 +256,7 @@ Edges frontier(TensorList outputs, uint64_t since) {
 Tensors backward_within(TensorList outputs, TensorList gradients, uint64_t since, List<Edge> targets,
                         bool retain_graph) {
   if (targets.empty()) return {};
-  Edges roots;
-  for (const Tensor& output : outputs) roots.push_back(edge_of(output));
+  const Edges roots = edges_of(outputs);
   return Pass(Pass::Goal::kReturnUnhooked, targets, since)
       .run(roots, {gradients.begin(), gradients.end()}, {.retain_graph = retain_graph});
 }

@@ -12,9 +12,8 @@ namespace {
 
 class FunctionStep final : public Step {
  public:
-  FunctionStep(const Function& function, Edges edges) : name_(function.name), backward_(function.backward) {
-    inputs = std::move(edges);
-  }
+  FunctionStep(const Function& function, Edges edges)
+      : Step(std::move(edges)), name_(function.name), backward_(function.backward) {}
 
   /// `positions` gives, for each saved tensor, the output that it is, if any.
   void save(Context context, List<std::optional<size_t>> positions) {

@@ -72,7 +72,7 @@ struct Watchers {
 /// One recorded operation.
 class Step : public std::enable_shared_from_this<Step> {
  public:
-  Step() = default;
+  explicit Step(Edges inputs) : inputs(std::move(inputs)) {}
   Step(const Step&) = delete;
   Step& operator=(const Step&) = delete;
   virtual ~Step() = default;
@@ -90,8 +90,8 @@ class Step : public std::enable_shared_from_this<Step> {
 
   bool is_leaf() const { return inputs.empty(); }
 
+  const Edges inputs;
   const uint64_t time = tick();
-  Edges inputs;
   Types outputs;
   std::map<size_t, Watchers> watchers;  ///< By output.
 

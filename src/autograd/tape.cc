@@ -14,11 +14,11 @@ namespace {
 class OperatorStep final : public Step {
  public:
   OperatorStep(const Operator& op, Operands in, Operands out, Attributes attrs)
-      : op_(op), attrs_(std::move(attrs)) {
+      : Step(edges_of(in)), op_(op), attrs_(std::move(attrs)) {
     operands_.reserve(in.size() + out.size());
     for (size_t i = 0; i < in.size(); ++i) {
-      inputs.push_back(edge_of(in[i]));
-      remember(in[i], op.saves_inputs.contains(i));
+      const bool unread = op.bilinear && i < 2 && !inputs[1 - i];
+      remember(in[i], op.saves_inputs.contains(i) && !unread);
     }
     for (size_t i = 0; i < out.size(); ++i) remember(out[i], op.saves_outputs.contains(i));
   }
@@ -74,9 +74,8 @@ class OperatorStep final : public Step {
 /// A write to a whole tensor: the gradient goes to the value written, or is zero if that is a constant.
 class OverwriteStep final : public Step {
  public:
-  OverwriteStep(Edge overwritten, Edge value) : constant_(!value) {
-    inputs.push_back(constant_ ? std::move(overwritten) : std::move(value));
-  }
+  OverwriteStep(const Edge& overwritten, const Edge& value)
+      : Step({value ? value : overwritten}), constant_(!value) {}
 
   std::string_view name() const override { return "copy_"; }
 
@@ -86,6 +85,14 @@ class OverwriteStep final : public Step {
 
  private:
   bool constant_;
+};
+
+class IdentityStep final : public Step {
+ public:
+  explicit IdentityStep(Edge input) : Step({std::move(input)}) {}
+
+  std::string_view name() const override { return "identity"; }
+  Tensors backward(TensorList gradients, List<bool>) override { return {gradients[0]}; }
 };
 
 /// Points x at the only output of `step`. If it retained its gradient, it still does.
@@ -151,6 +158,12 @@ Edge edge_of(const Tensor& x) {
   return history_of(x).edge;
 }
 
+Edges edges_of(TensorList tensors) {
+  Edges edges;
+  for (const Tensor& x : tensors) edges.push_back(edge_of(x));
+  return edges;
+}
+
 void set_edge(const Tensor& x, Edge edge) {
   History& history = history_of(x);
   history.interceptor = &tape;
@@ -166,6 +179,12 @@ void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs) {
     if (x.shared_impl().use_count() > 1) x = whole_view(x);
     set_edge(x, {step, i});
   }
+}
+
+Tensor passed_through(const Tensor& x) {
+  Tensor result = x;
+  connect(make_step<IdentityStep>(edge_of(x)), {&result, 1});
+  return result;
 }
 
 bool retains_grad(const Tensor& x) {

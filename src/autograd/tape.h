@@ -16,11 +16,15 @@ History& history_of(const Tensor& x);
 
 /// Empty if x is undefined or requires no gradient.
 Edge edge_of(const Tensor& x);
+Edges edges_of(TensorList tensors);
 /// Makes x require gradients, which go to `edge`.
 void set_edge(const Tensor& x, Edge edge);
 
 /// Makes the floating tensors among `outputs` the results of `step`.
 void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs);
+
+/// A view of all of x with a step of its own, so that its gradient can be told from that of x.
+Tensor passed_through(const Tensor& x);
 
 /// Whether backward fills `x.grad()`.
 bool retains_grad(const Tensor& x);

@@ -20,7 +20,7 @@ using autograd::Watchers;
 
 class LeafStep final : public autograd::Step {
  public:
-  explicit LeafStep(const Tensor& x) {
+  explicit LeafStep(const Tensor& x) : Step(autograd::Edges()) {
     outputs.push_back(type_of(x));
     watchers[0].retainer = x.shared_impl();
   }

@@ -54,7 +54,7 @@ class Region {
 
 class ViewStep final : public Step {
  public:
-  ViewStep(const Tensor& view, Edge base) : region_(view) { inputs = {std::move(base)}; }
+  ViewStep(const Tensor& view, Edge base) : Step({std::move(base)}), region_(view) {}
 
   std::string_view name() const override { return "view"; }
 
@@ -70,9 +70,8 @@ class ViewStep final : public Step {
 
 class WriteViewStep final : public Step {
  public:
-  WriteViewStep(const Tensor& view, Edge base, Edge value) : region_(view) {
-    inputs = {std::move(base), std::move(value)};
-  }
+  WriteViewStep(const Tensor& view, Edge base, Edge value)
+      : Step({std::move(base), std::move(value)}), region_(view) {}
 
   std::string_view name() const override { return "copy_"; }
 

@@ -105,6 +105,7 @@ Results execute(Executor& executor, const Operator& op, Operands in, const Attri
 }
 
 Results execute_now(const Operator& op, Operands in, const Attributes& attrs) {
+  if (!op.kernel && kernel_observer()) kernel_observer()->note(op);
   EagerExecutor executor;
   return execute(executor, op, in, attrs);
 }

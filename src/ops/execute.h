@@ -34,6 +34,8 @@ class KernelObserver {
   virtual ~KernelObserver() = default;
   /// Must call `op.kernel(call)`.
   virtual void run(const Operator& op, const Call& call) = 0;
+  /// Told of calls that need no kernel, such as views.
+  virtual void note(const Operator& /*op*/) {}
 };
 KernelObserver*& kernel_observer();
 
