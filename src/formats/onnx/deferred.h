@@ -1,0 +1,19 @@
+#pragma once
+
+#include "formats/onnx/scope.h"
+#include "ops/operator.h"
+
+namespace ebb::onnx {
+
+/// The shape of a value whose rank is not known before a run.
+Shape any_rank();
+
+/// Records one operator that walks `nodes` in every run, on actual tensors, and gives the values `outputs`.
+/// It captures from `scope` whatever the nodes read but do not define.
+///
+/// This is the way out for all that a planned graph cannot express: axes that are inputs, ranks that depend
+/// on values, sequences that grow in a loop.
+Tensors defer(std::vector<const NodeProto*> nodes, const Scope& scope, std::vector<std::string_view> outputs,
+              const Types& types);
+
+}  // namespace ebb::onnx

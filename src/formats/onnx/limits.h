@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+// What a model may ask of the importer. docs/onnx.md lists these too.
+namespace ebb::onnx {
+
+inline constexpr int64_t kOldestOpset = 7;
+inline constexpr int64_t kNewestOpset = 29;
+
+/// Nodes in all graphs, with calls of local functions written out.
+inline constexpr int64_t kMaxNodes = 1'000'000;
+/// Names, attributes, tensors and other entries. A two-byte entry of a file takes far more once parsed.
+inline constexpr int64_t kMaxEntries = 16'000'000;
+/// Elements of an input that lists sizes or axes.
+inline constexpr int64_t kMaxSizes = 1 << 16;
+/// Subgraphs and function calls inside one another.
+inline constexpr int kMaxNesting = 64;
+
+}  // namespace ebb::onnx

@@ -1,0 +1,21 @@
+#include "core/check.h"
+#include "ebb/model.h"
+#include "formats/onnx/import.h"
+#include "runtime/model.h"
+
+namespace ebb {
+
+Model load(const std::string& path, const LoadOptions& options) {
+  Graph graph = import_onnx(path);
+  try {
+    return make_model(std::move(graph), options);
+  } catch (const Error& error) {
+    fail("{}: {}", printable(path), error.what());
+  }
+}
+
+Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
+  return make_model(import_onnx(bytes), options);
+}
+
+}  // namespace ebb

@@ -1,0 +1,138 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ebb/containers.h"
+
+// The messages of onnx.proto, reduced to what running a model needs. They hold no tensor's elements, only
+// where those lie.
+namespace ebb::onnx {
+
+struct Converter;
+struct FunctionProto;
+struct GraphProto;
+
+/// A stretch of a file.
+struct ByteRange {
+  int64_t offset = 0;
+  int64_t length = 0;
+};
+
+struct ExternalData {
+  std::string location;
+  int64_t offset = 0;
+  std::optional<int64_t> length;
+};
+
+struct TensorProto {
+  std::string name;
+  int64_t element_type = 0;
+  Ints dims;
+
+  std::optional<ExternalData> external;
+  std::optional<ByteRange> raw;
+  /// Otherwise the elements are the `typed_count` numbers of field `typed_field`, somewhere in `message`.
+  ByteRange message;
+  uint32_t typed_field = 0;
+  int64_t typed_count = 0;
+
+  /// Of a sparse tensor alone: its values, then their indices.
+  std::vector<TensorProto> sparse_parts;
+};
+
+struct AttributeProto {
+  enum Kind : uint8_t { kOther, kFloat, kInt, kString, kTensor, kGraph, kFloats, kInts, kStrings };
+
+  std::string name;
+  /// Inside a function: the attribute of the call that this one stands for.
+  std::string reference;
+  Kind kind = kOther;
+  /// A single value is held as a list of one.
+  std::vector<float> floats;
+  std::vector<int64_t> ints;
+  std::vector<std::string> strings;
+  std::unique_ptr<TensorProto> tensor;
+  std::unique_ptr<GraphProto> graph;
+};
+
+struct NodeProto {
+  std::string name;  ///< The first output's, if the file gives none.
+  std::string op_type;
+  std::string domain;  ///< Empty for the default domain.
+  std::string overload;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::vector<AttributeProto> attributes;
+
+  // Set by `link`.
+  int64_t opset = 0;
+  const Converter* converter = nullptr;
+  const FunctionProto* function = nullptr;
+  std::vector<std::string> captures;    ///< Values that its subgraphs take from outside.
+  std::vector<std::string> last_reads;  ///< Values of this graph that nothing needs afterwards.
+
+  /// How often a node with a seed has drawn random numbers. Accessed atomically.
+  mutable uint64_t draws = 0;
+};
+
+/// One axis of an annotation: a size, a name, or neither.
+struct Dimension {
+  int64_t size = -1;
+  std::string name;
+};
+
+struct ValueInfoProto {
+  std::string name;
+  std::string_view kind = "tensor";  ///< Or "sequence", "map" and so on.
+  int64_t element_type = 0;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+struct GraphProto {
+  std::vector<NodeProto> nodes;
+  std::vector<TensorProto> initializers;
+  std::vector<ValueInfoProto> inputs;  ///< Without those that have an initializer, once linked.
+  std::vector<ValueInfoProto> outputs;
+};
+
+struct Opset {
+  std::string domain;
+  int64_t version = 0;
+};
+
+struct FunctionProto {
+  std::string name;
+  std::string domain;
+  std::string overload;
+  std::vector<Opset> opsets;
+  std::vector<AttributeProto> defaults;
+  GraphProto body;
+};
+
+struct ModelProto {
+  std::vector<Opset> opsets;
+  std::vector<FunctionProto> functions;
+  GraphProto graph;
+};
+
+/// Throws, saying what the bytes seem to be, if they are not a whole model.
+ModelProto parse_model(std::span<const std::byte> file);
+
+/// Writes the low `width` bytes of each number of a TensorProto's typed field, filling `destination`.
+void decode_typed_field(std::span<const std::byte> message, uint32_t field, size_t width,
+                        std::span<std::byte> destination);
+
+/// The typed fields of TensorProto.
+enum TypedField : uint32_t {
+  kFloatData = 4,
+  kInt32Data = 5,
+  kInt64Data = 7,
+  kDoubleData = 10,
+  kUInt64Data = 11
+};
+
+}  // namespace ebb::onnx

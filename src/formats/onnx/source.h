@@ -1,0 +1,41 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "formats/onnx/proto.h"
+
+namespace ebb::onnx {
+
+/// Fills `destination` from a place that was fixed, and checked, when the reader was made.
+using ByteReader = std::function<void(std::span<std::byte> destination)>;
+
+/// Where a model's bytes come from: a file and its side files, or the caller's memory.
+///
+/// A file is mapped only while it is parsed. Weights are read straight into their destination, because mapped
+/// pages would count as resident beside the copy.
+class Source {
+ public:
+  explicit Source(const std::string& path);
+  explicit Source(std::span<const std::byte> bytes) : bytes_(bytes) {}
+
+  ModelProto parse() const;
+
+  /// Readers outlive the source.
+  ByteReader reader(int64_t offset) const;
+  /// Checks that the side file is within the model's folder, and has `length` bytes at the offset.
+  ByteReader reader(const ExternalData& external, int64_t length) const;
+
+ private:
+  class File;
+
+  std::string path_;
+  std::shared_ptr<const File> file_;
+  /// Without `file_`: the caller's bytes, or all that a pipe gave.
+  std::span<const std::byte> bytes_;
+  std::shared_ptr<const std::string> piped_;
+};
+
+}  // namespace ebb::onnx

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "formats/onnx/item.h"
+#include "formats/onnx/source.h"
+#include "graph/tracer.h"
+
+// ONNX's element types and stored tensors.
+namespace ebb::onnx {
+
+struct ElementType {
+  DType dtype;
+  int bits = 0;  ///< As in Item.
+};
+
+/// From a TensorProto.DataType. Throws for a type that Ebb lacks, as `dtype_from` does for narrow integers.
+ElementType element_type_from(int64_t code);
+DType dtype_from(int64_t code);
+
+/// A constant if the tensor is small, and otherwise a weight that has been checked but not read.
+Item import_tensor(const TensorProto& proto, const std::string& name, const Source& source, Tracer& tracer);
+
+}  // namespace ebb::onnx

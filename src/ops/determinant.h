@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/operator.h"
+
+namespace ebb {
+
+/// Of the square matrices in the last two axes. Computed in float64, and not differentiable.
+Tensor determinant(const Tensor& x);
+
+OperatorList determinant_operators();
+
+}  // namespace ebb
