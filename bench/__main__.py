@@ -1,16 +1,16 @@
 """Runs every benchmark: each script here that has a `main`, and each program built from a .cc file here."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
+from bench.timing import program
+
 HERE = Path(__file__).parent
-BUILD = Path(os.environ.get("EBB_BUILD_DIR", HERE.parent / "build"))
 
 scripts = [file.stem for file in sorted(HERE.glob("[a-z]*.py")) if "\ndef main(" in file.read_text()]
 commands = {name: [sys.executable, "-m", f"bench.{name}"] for name in ["inference", *scripts]}
-commands |= {file.name: [str(BUILD / "bench" / f"bench_{file.stem}")] for file in sorted(HERE.glob("*.cc"))}
+commands |= {file.name: [program(f"bench/bench_{file.stem}")] for file in sorted(HERE.glob("*.cc"))}
 
 failed = []
 for name, command in commands.items():

@@ -46,7 +46,7 @@ def feeds(name: str, batch: int = 1, length: int = 16, seed: int = 0) -> Feeds:
 
 
 def path(name: str, source: str | None = None) -> Path:
-    """The model's file, which is made if the cache lacks it. Its open sizes are named as in `Case.dims`."""
+    """The model's file, which is made if the cache lacks it."""
     source = source or SOURCES[name][0]
     target = CACHE / f"{name}.{source}.onnx"
     if not target.exists():
@@ -102,8 +102,10 @@ class Case:
         return path(self.model)
 
     @property
-    def dims(self) -> dict[str, int]:
-        return {"batch_size": self.batch} | ({"sequence_length": self.length} if self.model in _TEXT else {})
+    def flags(self) -> list[str]:
+        """What tells the `ebb` command these sizes."""
+        length = ["--dim", f"sequence_length={self.length}"] if self.model in _TEXT else []
+        return ["--dim", f"batch_size={self.batch}", *length]
 
     def feeds(self) -> Feeds:
         return feeds(self.model, self.batch, self.length)

@@ -1,5 +1,6 @@
 """Fair timing of rivals on a noisy machine."""
 
+import os
 import statistics
 import threading
 import time
@@ -8,6 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 Key = TypeVar("Key")
+
+
+def program(name: str) -> str:
+    """The path of a program in the build."""
+    return str(Path(os.environ.get("EBB_BUILD_DIR", Path(__file__).parents[1] / "build")) / name)
 
 
 def cpu_name() -> str:

@@ -15,6 +15,7 @@ struct Options {
   std::vector<std::string> inputs;
   std::vector<std::pair<std::string, int64_t>> dims;
   uint64_t seed = 0;
+  double seconds = 0.5;
   bool json = false;
   std::optional<std::string> output;
   std::optional<std::string> html;
@@ -23,5 +24,7 @@ struct Options {
 
 // Each returns what goes to standard output.
 std::string run(const Options& options);
+std::string cost(const Options& options);
+std::string profile(const Options& options);
 
 }  // namespace ebb::cli

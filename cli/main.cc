@@ -40,6 +40,15 @@ class Parser {
     CLI::App& running = add_command("run", "Run a model", run);
     add_file(running, "--output", options_.output,
              "Write the outputs to a .npz file, or the only one to .npy");
+
+    add_command("cost", "Say what a model will take, without running it", cost);
+
+    CLI::App& profiling =
+        add_command("profile", "Say what each operator took, against the machine's limit", profile);
+    add_file(profiling, "--html", options_.html, "Write a page with a roofline, memory over time and tables");
+    add_file(profiling, "--trace", options_.trace, "Write a trace that Perfetto opens");
+    profiling.add_option("--seconds", options_.seconds, "How long to measure")
+        ->check(CLI::Range(0.0, 3600.0));
   }
 
   Status execute(int argc, char** argv) {

@@ -1,13 +1,14 @@
-#include <chrono>
 #include <cmath>
 
 #include "commands.h"
 #include "core/layout.h"
 #include "core/visit.h"
 #include "ebb/numpy.h"
-#include "inputs.h"
+#include "job.h"
+#include "runtime/model.h"
 #include "runtime/report/json.h"
 #include "runtime/report/text.h"
+#include "runtime/stopwatch.h"
 
 namespace ebb::cli {
 namespace {
@@ -65,24 +66,18 @@ Json types_json(const NamedTensors& tensors) {
   return types;
 }
 
-double seconds_since(std::chrono::steady_clock::time_point start) {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
 }  // namespace
 
 std::string run(const Options& options) {
-  auto start = std::chrono::steady_clock::now();
-  const Model model = load(options.model, options.load);
-  const double load_seconds = seconds_since(start);
+  const auto [model, inputs] = load_job(options);
+  const double load_seconds = model.impl().load_seconds;
   const bool to_npy = options.output && options.output->ends_with(".npy");
   require(!to_npy || model.outputs().size() == 1,
           "--output: the model has {} outputs, so it needs a .npz file", model.outputs().size());
 
-  const NamedTensors inputs = make_inputs(options, model.inputs());
-  start = std::chrono::steady_clock::now();
+  const Stopwatch running;
   const NamedTensors outputs = model.run(inputs);
-  const double run_seconds = seconds_since(start);
+  const double run_seconds = running.seconds();
   if (to_npy) {
     save_npy(*options.output, outputs[0].second);
   } else if (options.output) {

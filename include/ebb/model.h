@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <future>
 #include <memory>
 #include <span>
 #include <string>
@@ -35,7 +36,7 @@ struct LoadOptions {
   /// holds it.
   bool winograd = true;
   SplitMode split = SplitMode::kAuto;
-  /// Refuse a load or a run that would take the process past so many resident bytes; 0 sets no limit.
+  /// Refuse a load or a run whose `peak_bytes` (ebb/cost.h) is above this; 0 sets no limit.
   int64_t memory_limit = 0;
 };
 
@@ -62,6 +63,8 @@ class Model {
   /// The same by position. An undefined output is allocated. A defined one is written in place: it must be
   /// row-major, of the result's dtype and shape, and overlap no other tensor of the call.
   void run(TensorList inputs, std::span<Tensor> outputs, const RunOptions& options = {}) const;
+  /// `run` on a thread of its own. The inputs' elements must not change until the result is ready.
+  std::future<NamedTensors> run_async(NamedTensors inputs, RunOptions options = {}) const;
 
   const detail::ModelImpl& impl() const { return *impl_; }
 

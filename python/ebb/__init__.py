@@ -1,7 +1,5 @@
 """Ebb runs and trains neural networks on CPUs. Its eager API follows PyTorch's."""
 
-# ruff: noqa: F403
-
 from math import e as e
 from math import inf as inf
 from math import nan as nan
@@ -26,6 +24,7 @@ from ebb._lazy import lazy_attribute as _lazy_attribute
 from ebb._math import *
 from ebb._printing import set_printoptions as set_printoptions
 from ebb._random import *
+from ebb._reports import Profile, profile
 from ebb._shapes import *
 from ebb._types import Error as Error
 from ebb._types import Size as Size

@@ -3,13 +3,28 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ebb import _ebb
+from ebb import _ebb, _reports
 from ebb._types import Error
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+
+@cache
+def _callers() -> Executor:
+    """The threads behind `run_async`. Each run at once needs an arena, so they are few."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(max(2, _ebb.get_num_threads()), thread_name_prefix="ebb")
+
+
+os.register_at_fork(after_in_child=_callers.cache_clear)
 
 
 class TensorInfo(NamedTuple):
@@ -38,6 +53,18 @@ class Model:
         """Runs the model on arrays, without the GIL. Returns new arrays, in the order of `outputs`."""
         return self._loaded.run(feeds)
 
+    def run_async(self, feeds: Mapping[str, Any]) -> Future[dict[str, NDArray[Any]]]:
+        """`run` on another thread. The arrays must not change until the result is ready."""
+        return _callers().submit(self.run, dict(feeds))
+
+    def cost(self, shapes: Mapping[str, Sequence[int | str]] | None = None) -> dict[str, Any]:
+        """The same as `ebb cost --json`. An input that is left out keeps its declared shape."""
+        return _reports.cost_of(self._loaded, shapes or {})
+
+    def profile(self, feeds: Mapping[str, Any], seconds: float = 0.5) -> _reports.Profile:
+        """Runs the model for about `seconds`, and at least three times, timing every kernel call."""
+        return _reports.profile_of(self._loaded, feeds, seconds)
+
     def _ops(self) -> list[str]:
         return self._loaded.operator_names()
 
@@ -53,15 +80,18 @@ def load(
     threads: int | None = None,
     precision: str = "f32",
     optimize: bool = True,
-    memory_limit: int | None = None,
+    memory_limit: int | str | None = None,
     *,
     winograd: bool = True,
+    split: str = "auto",
 ) -> Model:
     """Loads an ONNX model from a path or from its bytes. Nothing refers to either afterwards."""
     if precision != "f32":
         raise Error(f'load: precision {precision!r} is not supported; expected "f32"')
     if threads is not None and not 0 < threads < 2**31:
         raise Error(f"load: threads is {threads}; expected a positive number, or None")
+    if isinstance(memory_limit, str):
+        memory_limit = _ebb._parse_bytes(memory_limit)
     if memory_limit is not None and not 0 < memory_limit < 2**63:
         raise Error(f"load: memory_limit is {memory_limit}; expected a positive number of bytes, or None")
     if isinstance(source, bytes | bytearray | memoryview):
@@ -70,4 +100,6 @@ def load(
         data, is_path = os.fsencode(source), True
         if b"\0" in data:
             raise Error(f"load: the path {source!r} holds a null character")
-    return Model(_ebb.load_model(data, is_path, threads or 0, optimize, winograd, memory_limit or 0))
+    return Model(
+        _ebb.load_model(data, is_path, threads or 0, optimize, winograd, split, int(memory_limit or 0))
+    )

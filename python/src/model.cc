@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "core/check.h"
+#include "ops/split_squeeze.h"
 #include "runtime/model.h"
 
 namespace ebb::python {
@@ -148,12 +149,16 @@ EBB_BINDINGS(m) {
       .def("run", &run, "feeds"_a.none());
   m.def(
       "load_model",
-      [](const nb::bytes& source, bool is_path, int threads, bool optimize, bool winograd, int64_t limit) {
-        return load_model(
-            source, is_path,
-            {.threads = threads, .optimize = optimize, .winograd = winograd, .memory_limit = limit});
+      [](const nb::bytes& source, bool is_path, int threads, bool optimize, bool winograd,
+         const std::string& split, int64_t limit) {
+        return load_model(source, is_path,
+                          {.threads = threads,
+                           .optimize = optimize,
+                           .winograd = winograd,
+                           .split = parse_split_mode(split),
+                           .memory_limit = limit});
       },
-      "source"_a, "is_path"_a, "threads"_a, "optimize"_a, "winograd"_a, "memory_limit"_a);
+      "source"_a, "is_path"_a, "threads"_a, "optimize"_a, "winograd"_a, "split"_a, "memory_limit"_a);
 }
 
 }  // namespace ebb::python

@@ -2,7 +2,9 @@
 
 #include "core/check.h"
 #include "core/parallel.h"
+#include "runtime/footprint.h"
 #include "runtime/runner.h"
+#include "runtime/stopwatch.h"
 
 namespace ebb {
 namespace {
@@ -21,24 +23,61 @@ std::string list_of(const std::vector<TensorInfo>& infos) {
   return text.empty() ? "none" : text;
 }
 
+void require_all(const std::vector<TensorInfo>& infos, TensorList in) {
+  for (size_t i = 0; i < in.size(); ++i) {
+    if (!in[i]) fail("input {} is missing; the model takes: {}", quote(infos[i].name), list_of(infos));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options) {
+  require(options.memory_limit >= 0, "memory_limit: expected a number of bytes, found {}",
+          options.memory_limit);
+  const Stopwatch preparing;
   const ThreadLimit limit(options.threads);
   const ScopedValue eager(modes(), Modes{.grad_enabled = false});
   auto model = std::make_shared<detail::ModelImpl>();
   model->threads = thread_count();
   model->inputs = describe_all(graph.inputs);
   model->outputs = describe_all(graph.outputs);
+  model->process_bytes = process_bytes(graph, model->threads);
+  model->memory_limit = options.memory_limit;
   model->program = std::make_unique<Program>(std::move(graph), options);
+  model->load_seconds = preparing.seconds();
   return model;
 }
 
-Model make_model(Graph graph, const LoadOptions& options) {
-  std::shared_ptr<detail::ModelImpl> model = prepare_model(std::move(graph), options);
+Model finish_model(std::shared_ptr<detail::ModelImpl> model) {
+  const Stopwatch reading;
   const ThreadLimit limit(model->threads);
+  if (model->memory_limit > 0) enforce_memory_limit(*model);
   model->program->load_weights();
+  model->load_seconds += reading.seconds();
   return Model(std::move(model));
+}
+
+Model make_model(Graph graph, const LoadOptions& options) {
+  return finish_model(prepare_model(std::move(graph), options));
+}
+
+size_t input_index(const Model& model, std::string_view name) {
+  const std::vector<TensorInfo>& inputs = model.inputs();
+  const auto found =
+      std::find_if(inputs.begin(), inputs.end(), [&](const TensorInfo& info) { return info.name == name; });
+  if (found == inputs.end()) fail("the model has no input {}; it takes: {}", quote(name), list_of(inputs));
+  return static_cast<size_t>(found - inputs.begin());
+}
+
+SmallVector<Tensor, 16> order_inputs(const Model& model, const NamedTensors& given) {
+  SmallVector<Tensor, 16> in(model.inputs().size());
+  for (const auto& [name, x] : given) {
+    Tensor& place = in[input_index(model, name)];
+    if (place) fail("input {} is given twice", quote(name));
+    place = x;
+  }
+  require_all(model.inputs(), in);
+  return in;
 }
 
 std::vector<std::string> operator_names(const Model& model) {
@@ -57,31 +96,26 @@ void Model::run(TensorList in, std::span<Tensor> out, const RunOptions& options)
     fail("{} inputs were given, but the model takes: {}", in.size(), list_of(inputs()));
   require(out.size() == outputs().size(), "expected room for {} outputs, found {}", outputs().size(),
           out.size());
-  for (size_t i = 0; i < in.size(); ++i) {
-    if (!in[i]) fail("input {} is missing; the model takes: {}", quote(inputs()[i].name), list_of(inputs()));
-  }
+  require_all(inputs(), in);
   const ThreadLimit limit(impl_->threads);
   const ScopedValue cancelled(run_context().cancelled, options.cancelled ? &options.cancelled : nullptr);
   impl_->program->run(in, out);
 }
 
 NamedTensors Model::run(const NamedTensors& given, const RunOptions& options) const {
-  SmallVector<Tensor, 16> in(inputs().size());
-  for (const auto& entry : given) {
-    const auto is_named = [&](const TensorInfo& info) { return info.name == entry.first; };
-    const auto found = std::find_if(inputs().begin(), inputs().end(), is_named);
-    if (found == inputs().end())
-      fail("the model has no input {}; it takes: {}", quote(entry.first), list_of(inputs()));
-    Tensor& place = in[found - inputs().begin()];
-    if (place) fail("input {} is given twice", quote(entry.first));
-    place = entry.second;
-  }
   SmallVector<Tensor, 16> out(outputs().size());
-  run(in, out, options);
+  run(order_inputs(*this, given), out, options);
   NamedTensors results;
   results.reserve(out.size());
   for (size_t i = 0; i < out.size(); ++i) results.emplace_back(outputs()[i].name, std::move(out[i]));
   return results;
+}
+
+std::future<NamedTensors> Model::run_async(NamedTensors inputs, RunOptions options) const {
+  return std::async(std::launch::async,
+                    [model = *this, inputs = std::move(inputs), options = std::move(options)] {
+                      return model.run(inputs, options);
+                    });
 }
 
 }  // namespace ebb

@@ -10,12 +10,22 @@ struct detail::ModelImpl {
   int threads;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
+  int64_t process_bytes = 0;  ///< What the command takes besides tensors.
+  int64_t memory_limit = 0;
+  double load_seconds = 0;
 };
 
 /// Optimises a graph without reading its weights. The result can be asked about, but not run.
 std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options);
-/// `prepare_model`, and then its weights.
+/// Reads a prepared model's weights, unless no run of it could keep to its memory limit.
+Model finish_model(std::shared_ptr<detail::ModelImpl> model);
+/// Both steps.
 Model make_model(Graph graph, const LoadOptions& options);
+
+/// The position of the input of this name. Throws if there is none.
+size_t input_index(const Model& model, std::string_view name);
+/// Inputs in the model's order. Throws if one is unknown, repeated or missing.
+SmallVector<Tensor, 16> order_inputs(const Model& model, const NamedTensors& given);
 
 /// The operators that a run goes through, views included, in order.
 std::vector<std::string> operator_names(const Model& model);

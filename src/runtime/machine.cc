@@ -1,0 +1,167 @@
+#include "runtime/machine.h"
+
+#include <algorithm>
+#include <cctype>
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <filesystem>
+#include <fstream>
+#include <optional>
+
+#include "core/allocator.h"
+#include "core/atomic_file.h"
+#include "core/check.h"
+#include "core/cpu.h"
+#include "core/parallel.h"
+#include "ebb/system.h"
+#include "kernels/limits.h"
+#include "ops/copy.h"
+#include "runtime/report/json.h"
+#include "runtime/stopwatch.h"
+
+namespace ebb {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kFileVersion = 1;
+
+/// The best of many short trials, since a busy machine can only make one slower.
+double least_seconds(double budget, FunctionRef<void()> trial) {
+  double least = INFINITY;
+  const Stopwatch all;
+  for (int trials = 0; trials < 4 || all.seconds() < budget; ++trials) {
+    const Stopwatch one;
+    trial();
+    least = std::min(least, one.seconds());
+  }
+  return std::max(least, 1e-9);
+}
+
+double measure_arithmetic() {
+  int64_t flops = 0;
+  const double seconds = least_seconds(0.03, [&] { flops = kernels::saturate_arithmetic(100'000); });
+  return static_cast<double>(flops) / seconds;
+}
+
+double measure_reads(const float* values, int64_t bytes, int threads) {
+  constexpr int64_t kBlock = Machine::kWorkingSets[0] / sizeof(float);
+  const int64_t passes = std::max<int64_t>(1, (4 << 20) / bytes);
+  const ThreadLimit limit(threads);
+  const double seconds = least_seconds(0.008, [&] {
+    parallel_for(bytes / Machine::kWorkingSets[0], 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = 0; i < passes; ++i)
+        kernels::saturate_reads(values + begin * kBlock, (end - begin) * kBlock);
+    });
+  });
+  return static_cast<double>(passes * bytes) / seconds;
+}
+
+double measure_call() {
+  constexpr int kCalls = 1000;
+  const Tensor from = Tensor::of<float>({1}), to = Tensor::of<float>({0});
+  const auto calls = [&] {
+    for (int i = 0; i < kCalls; ++i) copy_elements(from, to);
+  };
+  return least_seconds(0.002, calls) / kCalls;
+}
+
+Machine measure() {
+  Machine machine{.core_flops_per_second = measure_arithmetic(), .call_seconds = measure_call()};
+  const auto storage = allocate_lasting_storage(Machine::kWorkingSets.back());
+  std::memset(storage->data, 0, static_cast<size_t>(storage->bytes));
+  const auto* values = reinterpret_cast<const float*>(storage->data);
+  for (size_t i = 0; i < Machine::kWorkingSets.size(); ++i) {
+    machine.core_bytes_per_second[i] = measure_reads(values, Machine::kWorkingSets[i], 1);
+  }
+  machine.shared_bytes_per_second = measure_reads(values, storage->bytes, usable_cpus());
+  return machine;
+}
+
+/// Empty if the user has no cache folder.
+fs::path cache_file() {
+  const auto folder = [](const char* variable) {
+    const char* value = std::getenv(variable);
+    return value && *value == '/' ? fs::path(value) : fs::path();
+  };
+  fs::path cache = folder("XDG_CACHE_HOME");
+  if (cache.empty() && !folder("HOME").empty()) cache = folder("HOME") / ".cache";
+  if (cache.empty()) return {};
+  // Virtual machines give one name to several generations of CPU, which their caches help to tell apart.
+  const CacheSizes& caches = cache_sizes();
+  std::string name = fmt::format("{} {} {}x {}k {}k {}k", cpu_name(), instruction_set(), usable_cpus(),
+                                 caches.l1 >> 10, caches.l2 >> 10, caches.l3 >> 10);
+  std::replace_if(name.begin(), name.end(), [](unsigned char c) { return !std::isalnum(c); }, '-');
+  return cache / "ebb" / "calibration" / (name + ".json");
+}
+
+bool is_plausible(const Machine& machine) {
+  const auto is_rate = [](double rate) { return rate > 1e5 && rate < 1e14; };
+  return is_rate(machine.core_flops_per_second) && is_rate(machine.shared_bytes_per_second) &&
+         std::all_of(machine.core_bytes_per_second.begin(), machine.core_bytes_per_second.end(), is_rate) &&
+         machine.call_seconds > 0 && machine.call_seconds < 1e-3;
+}
+
+std::optional<Machine> recall(const fs::path& file) try {
+  std::error_code error;
+  if (fs::file_size(file, error) > 4096 || error) return {};
+  const Json json = Json::parse(std::ifstream(file));
+  if (json.at("version") != kFileVersion) return {};
+  const Machine machine{json.at("core_flops_per_second"), json.at("core_bytes_per_second"),
+                        json.at("shared_bytes_per_second"), json.at("call_seconds")};
+  return is_plausible(machine) ? std::optional(machine) : std::nullopt;
+} catch (const Json::exception&) {
+  return {};
+}
+
+void remember(const fs::path& file, const Machine& machine) try {
+  std::error_code error;
+  fs::create_directories(file.parent_path(), error);
+  write_file(file, json_text({{"version", kFileVersion},
+                              {"core_flops_per_second", machine.core_flops_per_second},
+                              {"core_bytes_per_second", machine.core_bytes_per_second},
+                              {"shared_bytes_per_second", machine.shared_bytes_per_second},
+                              {"call_seconds", machine.call_seconds}}));
+} catch (const Error&) {
+  // With nowhere to write, the next process measures again.
+}
+
+int cores_for(int threads) {
+  static const int cores = usable_cpus();
+  return std::min(threads, cores);
+}
+
+}  // namespace
+
+double Machine::flops_per_second(int threads) const { return core_flops_per_second * cores_for(threads); }
+
+double Machine::bytes_per_second(double working_set, int threads) const {
+  // Each core keeps its share in its own cache, but they all divide the last level, and the way to memory.
+  const int cores = cores_for(threads);
+  const bool is_private = working_set <= static_cast<double>(cache_sizes().l2 * cores);
+  const double size = std::clamp<double>(is_private ? working_set / cores : working_set, kWorkingSets.front(),
+                                         kWorkingSets.back());
+  size_t above = 1;
+  while (static_cast<double>(kWorkingSets[above]) < size) ++above;
+  const double low = kWorkingSets[above - 1], high = kWorkingSets[above];
+  const double seconds_per_byte =
+      std::lerp(1 / core_bytes_per_second[above - 1], 1 / core_bytes_per_second[above],
+                std::log(size / low) / std::log(high / low));
+  const double ceiling = std::max(shared_bytes_per_second / core_bytes_per_second.back(), 1.0);
+  const bool is_cached = working_set <= static_cast<double>(cache_sizes().l3);
+  return (is_cached ? cores : std::min<double>(cores, ceiling)) / seconds_per_byte;
+}
+
+const Machine& this_machine() {
+  static const Machine machine = [] {
+    const fs::path file = cache_file();
+    if (const std::optional<Machine> known = recall(file)) return *known;
+    const Machine measured = measure();
+    if (!file.empty()) remember(file, measured);
+    return measured;
+  }();
+  return machine;
+}
+
+}  // namespace ebb

@@ -1,0 +1,69 @@
+#include "runtime/work.h"
+
+namespace ebb {
+namespace {
+
+double number(const Dim& count) { return static_cast<double>(count.value()); }
+
+double arithmetic_seconds(const Work& work, const Setting& setting) {
+  return work.flops / setting.machine.flops_per_second(setting.threads);
+}
+
+double weight_seconds(const Work& work, const Setting& setting) {
+  return work.weight_bytes / setting.machine.bytes_per_second(setting.working_set, setting.threads);
+}
+
+double activation_seconds(const Work& work, const Setting& setting) {
+  return work.other_bytes / setting.machine.bytes_per_second(work.other_bytes, setting.threads);
+}
+
+}  // namespace
+
+bool is_weight(const Tensor& x) {
+  const Tensor* source = &x;
+  while (producer(*source) && !producer(*source)->constant && producer(*source)->op->view) {
+    source = &producer(*source)->inputs[0];
+  }
+  return *source && is_constant(*source);
+}
+
+Cost cost_of_call(const Node* node, const Operator& op, const Call& call) {
+  SmallVector<bool, 8> weights(call.in.size());
+  if (node && node->is(op) && node->inputs.size() == weights.size()) {
+    std::transform(node->inputs.begin(), node->inputs.end(), weights.begin(), is_weight);
+  }
+  return op.cost({call.in, call.out, call.attrs, weights});
+}
+
+Counts counts_of(const Cost& cost) {
+  return {cost.macs, cost.flops, cost.bytes_read, cost.bytes_written, cost.params_bytes, cost.is_bound};
+}
+
+Counts& operator+=(Counts& total, const Counts& part) {
+  for (const auto& [name, field] : kCountFields) {
+    total.*field =
+        total.*field && part.*field ? std::optional(*(total.*field) + *(part.*field)) : std::nullopt;
+  }
+  total.is_bound |= part.is_bound;
+  return total;
+}
+
+Work::Work(const Cost& cost)
+    : flops(number(cost.flops) - number(cost.flops_saved)),
+      // A lookup reads less than its table.
+      weight_bytes(std::min(number(cost.params_bytes), number(cost.bytes_read))),
+      other_bytes(number(cost.bytes_read) + number(cost.bytes_written) - weight_bytes),
+      is_product(cost.macs != 0) {}
+
+double attainable_seconds(const Work& work, const Setting& setting) {
+  return std::max(arithmetic_seconds(work, setting),
+                  weight_seconds(work, setting) + activation_seconds(work, setting));
+}
+
+double predicted_seconds(const Work& work, const Setting& setting) {
+  const double arithmetic = arithmetic_seconds(work, setting) / (work.is_product ? 0.9 : 0.3);
+  return setting.machine.call_seconds + std::max(arithmetic, weight_seconds(work, setting)) +
+         activation_seconds(work, setting);
+}
+
+}  // namespace ebb
