@@ -57,8 +57,7 @@ constexpr Derivative fused_or() {
     const Tensor& saved = kReads == Reads::kOutput ? b.out[0] : b.in[0];
     // The saved tensor goes first, so that the gradient takes its layout.
     if (can_fuse_backward({saved, b.grads[0]})) return {apply(kFused, {saved, b.grads[0]}, b.attrs)};
-    const ParameterAttrs* constants = b.attrs.find<ParameterAttrs>();
-    return {kFormula(b.grads[0], saved, constants ? *constants : ParameterAttrs{})};
+    return {kFormula(b.grads[0], saved, parameters_of(b.attrs))};
   };
   return kReads == Reads::kOutput ? Derivative{kRule, {}, positions(0)} : Derivative{kRule, positions(0), {}};
 }
@@ -287,7 +286,7 @@ Tensor glu(const Tensor& x, int64_t dim) {
 std::optional<Activation> as_activation(const Operator& op, Operands in, const Attributes& attrs) {
   for (const Epilogue& epilogue : kEpilogues) {
     if (epilogue.op != &op || in[0].dtype() != DType::kFloat32) continue;
-    const ParameterAttrs constants = epilogue.has_constants ? attrs.as<ParameterAttrs>() : ParameterAttrs{};
+    const ParameterAttrs constants = parameters_of(attrs);
     return Activation{epilogue.kind, static_cast<float>(constants.alpha), static_cast<float>(constants.beta)};
   }
   return {};

@@ -74,6 +74,11 @@ Tensor aligned(const Tensor& parameter, const Tensor& x) {
   return reshape(parameter, parameter.shape().followed_by(Shape(static_cast<size_t>(x.rank() - 2), 1)));
 }
 
+Tensor normalize_channels(const Tensor& x, const Tensor& center, const Tensor& scale, const Tensor& shift) {
+  return apply(kNormalize,
+               {x, aligned(center, x), aligned(scale, x), shift ? aligned(shift, x) : zeros({}, x.dtype())});
+}
+
 /// (x, center, slope, offset, gradient, scale) to (gradient - ((x - center) * slope + offset)) * scale.
 constexpr Operator kBackward =
     elementwise<kBackward, Function::kNormalizeBackward, 5>("batch_norm_backward", kUpToFloat32);
@@ -170,6 +175,13 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   return to(apply(kBatchNorm, in, BatchNormAttrs{eps, count != 0}), x.dtype());
 }
 
+Tensor batch_norm_by_elements(Operands in, double eps) {
+  const Tensor x = widened(in[kX]);
+  const Tensor deviation = sqrt(widened(in[kVariance]) + eps);
+  const Tensor scale = in[kScale] ? widened(in[kScale]) / deviation : reciprocal(deviation);
+  return to(normalize_channels(x, widened(in[kCenter]), scale, widened(in[kShift])), in[kX].dtype());
+}
+
 Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, const Tensor& bias, double eps) {
   if (is_half(x.dtype()))
     return to(group_norm(widened(x), num_groups, widened(weight), widened(bias), eps), x.dtype());
@@ -190,8 +202,7 @@ Tensor group_norm(const Tensor& x, int64_t num_groups, const Tensor& weight, con
   }
   const Tensor inverse_deviation = rsqrt(moments[1] + eps);
   const Tensor scale = weight ? inverse_deviation * weight : inverse_deviation;
-  return apply(kNormalize, {x, aligned(moments[0], x), aligned(scale, x),
-                            bias ? aligned(bias, x) : zeros({}, x.dtype())});
+  return normalize_channels(x, moments[0], scale, bias);
 }
 
 OperatorList batch_norm_operators() {

@@ -236,10 +236,11 @@ Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& 
 }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  const Tensor a_leads = gt(a, b);
+  const Tensor larger = where(a_leads, a, b);
   // Equal infinities have no difference, and are their own result.
-  const Tensor same_infinity = logical_and(eq(a, b), isinf(a));
-  const Tensor shift = where(same_infinity, 0, maximum(a, b));
-  return where(isinf(shift), shift, log(exp(a - shift) + exp(b - shift)) + shift);
+  const Tensor gap = where(logical_and(eq(a, b), isinf(a)), 0, where(a_leads, b, a) - larger);
+  return larger + log1p(exp(gap));
 }
 
 Tensor isclose(const Tensor& a, const Tensor& b, double rtol, double atol, bool equal_nan) {

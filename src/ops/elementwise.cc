@@ -54,8 +54,7 @@ std::optional<Function> function_of(const Operator& op) {
 
 void run_elementwise(Function function, const Call& call) {
   const kernels::BlockKernel kernel = kernels::elementwise_kernel(function, call.in.back().dtype());
-  const ParameterAttrs* given = call.attrs.find<ParameterAttrs>();
-  const ParameterAttrs constants = given ? *given : ParameterAttrs{};
+  const ParameterAttrs constants = parameters_of(call.attrs);
   const Tensor& out = call.out[0];
   if (Row rows[StridedLoop::kMaxOperands]; out.numel() < 2 * kernel.grain && as_one_row(call, rows)) {
     return kernel.run({rows, out.numel(), 1, constants.alpha, constants.beta});

@@ -26,6 +26,8 @@ struct BatchNormAttrs {
 /// (x, mean, variance, weight, bias), of which the last two may be undefined. Channels are axis 1.
 /// Computes (x - mean) / sqrt(variance + eps) * weight + bias.
 extern const Operator kBatchNorm;
+/// The same bits from kNormalize, with the scale worked out by separate operators.
+Tensor batch_norm_by_elements(Operands in, double eps);
 
 OperatorList softmax_operators();
 OperatorList layer_norm_operators();

@@ -73,6 +73,11 @@ constexpr Operator kAcosh = elementwise<kAcosh, Function::kAcosh>(
 constexpr Operator kAtanh = elementwise<kAtanh, Function::kAtanh>(
     "atanh", kFloating, from_input([](In g, In x) { return g / (1 - square(x)); }));
 
+ParameterAttrs parameters_of(const Attributes& attrs) {
+  const ParameterAttrs* given = attrs.find<ParameterAttrs>();
+  return given ? *given : ParameterAttrs{};
+}
+
 Tensor abs(const Tensor& x) { return apply(kAbs, {x}); }
 Tensor neg(const Tensor& x) { return apply(kNeg, {x}); }
 Tensor sign(const Tensor& x) { return apply(kSign, {x}); }

@@ -14,6 +14,9 @@ struct ParameterAttrs {
   bool operator==(const ParameterAttrs&) const = default;
 };
 
+/// Zeros for an operator that takes no attributes.
+ParameterAttrs parameters_of(const Attributes& attrs);
+
 extern const Operator kAbs, kNeg, kSign, kFloor, kCeil, kRound, kTrunc, kSqrt, kRsqrt, kReciprocal;
 extern const Operator kExp, kExpm1, kLog, kLog1p, kErf;
 extern const Operator kSin, kCos, kTan, kAsin, kAcos, kAtan, kSinh, kCosh, kAsinh, kAcosh, kAtanh;

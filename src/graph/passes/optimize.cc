@@ -5,11 +5,14 @@ namespace ebb {
 void optimize(Graph& graph, const PassOptions& options) {
   // Tidy up, so that patterns have few spellings.
   simplify_views(graph);
+  remove_identities(graph);
   merge_common_code(graph);
   rejoin_pieces(graph);
   simplify_views(graph);
 
   // Recognise composite operators.
+  recognize_norms(graph);
+  recognize_activations(graph);
 
   // Fold into weights, pack them, and fuse epilogues.
   fold_into_convolutions(graph);
@@ -18,6 +21,7 @@ void optimize(Graph& graph, const PassOptions& options) {
 
   // Fuse what is left.
   fuse_lookups(graph);
+  fuse_elementwise_chains(graph);
 
   // Last, since the consumers of pieces must be final.
   fuse_splits(graph, options.split);

@@ -15,6 +15,13 @@ void optimize(Graph& graph, const PassOptions& options);
 
 /// Merges nodes that apply one operator to equal inputs.
 void merge_common_code(Graph& graph);
+/// Drops arithmetic that changes nothing, and makes one clamp of Max, Min and clamps in a row.
+void remove_identities(Graph& graph);
+
+/// Finds GELU, SiLU, hardswish and GLU.
+void recognize_activations(Graph& graph);
+/// Finds layer and RMS normalisation, with their weights and biases.
+void recognize_norms(Graph& graph);
 
 /// Merges chains of reshapes, permutes, expands, casts and concatenations, and drops those that do nothing.
 void simplify_views(Graph& graph);
@@ -31,5 +38,8 @@ void fold_into_convolutions(Graph& graph);
 void pack_convolutions(Graph& graph, bool winograd);
 /// Fuses activations and residuals into packed convolutions.
 void fuse_convolution_epilogues(Graph& graph);
+
+/// Makes one tiled pass of connected elementwise operators.
+void fuse_elementwise_chains(Graph& graph);
 
 }  // namespace ebb
