@@ -199,8 +199,8 @@ int64_t convolution_scratch(const Convolution& convolution) {
 }
 
 void convolve(const Convolution& convolution, const float* x, const float* filter, const Epilogue& epilogue,
-              float* y, std::byte* scratch) {
-  const Placement placement = Placement::dense(y, convolution.geometry, convolution.out_channels());
+              float* y, int64_t y_stride, std::byte* scratch) {
+  const Placement placement = Placement::even(y, convolution.geometry, y_stride);
   for_each_sweep({convolution, x, filter, epilogue, placement}, [&](const Sweep& sweep) {
     switch (sweep.method) {
       case ConvolutionMethod::kDirect: return convolve_direct(sweep, scratch);

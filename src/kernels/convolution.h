@@ -34,10 +34,10 @@ int64_t filter_size(const Convolution& convolution);
 void pack_filter(const Convolution& convolution, const float* weight, float* filter);
 
 /// Scratch is in bytes, for `thread_count()` workers. Neither a depthwise nor a transposed convolution
-/// takes an `epilogue.other`.
+/// takes an `epilogue.other`. The result's pixels are `y_stride` apart.
 int64_t convolution_scratch(const Convolution& convolution);
 void convolve(const Convolution& convolution, const float* x, const float* filter, const Epilogue& epilogue,
-              float* y, std::byte* scratch);
+              float* y, int64_t y_stride, std::byte* scratch);
 
 /// The gradient of the weight of a convolution that is not transposed, given that of its result.
 int64_t weight_gradient_scratch(const Convolution& convolution);

@@ -11,7 +11,7 @@ struct Sweep : Convolution {
   const float* filter = nullptr;
   Epilogue epilogue;
   Placement y;
-  bool interleaved = false;  ///< Otherwise `y` is dense.
+  bool interleaved = false;  ///< Otherwise the outputs are evenly spaced.
 };
 
 /// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel).

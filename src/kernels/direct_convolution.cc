@@ -55,13 +55,13 @@ class DirectConvolution {
     const bool stores_early = matrix_.chunks() > 1 || s.epilogue.join != Join::kAddBefore;
     const bool staged = s.interleaved || (stores_early && s.epilogue.other == s.y.data);
     float* const c = staged ? layout_.find<float>(scratch, worker, stage_)
-                            : s.y.data + rows.begin * s.out_channels() + first_channel;
+                            : s.y.data + rows.begin * s.y.steps.w + first_channel;
     const float* const filter = s.filter + group * packed_size(matrix_.columns(), s.outputs);
     const auto filter_part = [&](int64_t column, const WindowMatrix::Chunk& chunk) {
       return filter + column * matrix_.columns() + chunk.first_column * panel_stride(s.outputs - column);
     };
 
-    PanelProduct product{.rows = rows.size(), .c_stride = staged ? stage_stride_ : s.out_channels()};
+    PanelProduct product{.rows = rows.size(), .c_stride = staged ? stage_stride_ : s.y.steps.w};
     for (int64_t index = 0; index < matrix_.chunks(); ++index) {
       const WindowMatrix::Chunk chunk = matrix_.chunk(index);
       const bool last = index + 1 == matrix_.chunks();

@@ -101,7 +101,7 @@ struct Placement {
   float* data = nullptr;
   Pixel steps = {};
 
-  static Placement dense(float* data, const Geometry& geometry, int64_t pixel_stride) {
+  static Placement even(float* data, const Geometry& geometry, int64_t pixel_stride) {
     const int64_t line = geometry.width.output * pixel_stride;
     return {data, {geometry.output_area() * pixel_stride, geometry.height.output * line, line, pixel_stride}};
   }

@@ -227,7 +227,9 @@ class Winograd {
     const Pixel steps = sweep_.y.steps;
     float* const y = sweep_.y.at(at) + column;
     const float* const bias = sweep_.epilogue.bias;
-    const float* const other = sweep_.epilogue.other ? sweep_.epilogue.other + (y - sweep_.y.data) : nullptr;
+    const int64_t pixel = (at.image * g.height.output + at.h) * g.width.output + at.w;
+    const float* const other = sweep_.epilogue.from(pixel, column).other;
+    const int64_t other_w = sweep_.epilogue.other_stride, other_h = other_w * g.width.output;
     const Finish finish(sweep_.epilogue.activation);
     const Floats low = splat(finish.low), high = splat(finish.high);
     const Join join = sweep_.epilogue.join;
@@ -248,18 +250,18 @@ class Winograd {
           [&](int i, int j, Floats v) EBB_LAMBDA {
             if (i >= down || j >= across) return;
             v = v + shift;
-            if (joins_before) v = v + access.load(other + i * steps.h + j * steps.w + k);
+            if (joins_before) v = v + access.load(other + i * other_h + j * other_w + k);
             access.store(math::at_most(math::at_least(v, low), high), to + i * step_h + j * step_w + k);
           });
     });
     for (int64_t i = 0; i < down; ++i) {
       if (finish.has_rest()) activate_rows(finish.rest, to + i * step_h, across, columns, step_w);
       for (int64_t j = 0; joins_after && j < across; ++j) {
-        const int64_t offset = i * steps.h + j * steps.w;
         lanes::for_each(columns, [&](int64_t k, auto access) EBB_LAMBDA {
           const Floats v = access.load(to + i * step_h + j * step_w + k),
-                       operand = access.load(other + offset + k);
-          access.store(join == Join::kAddAfter ? v + operand : v * operand, y + offset + k);
+                       operand = access.load(other + i * other_h + j * other_w + k);
+          access.store(join == Join::kAddAfter ? v + operand : v * operand,
+                       y + i * steps.h + j * steps.w + k);
         });
       }
     }

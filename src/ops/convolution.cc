@@ -75,7 +75,8 @@ void convolution_kernel(const Call& call) {
   auto* const filter = reinterpret_cast<float*>(call.scratch);
   kernels::pack_filter(convolution, call.in[1].data<float>(), filter);
   kernels::convolve(convolution, call.in[0].data<float>(), filter, {.bias = data_or_null<float>(call.in[2])},
-                    call.out[0].data<float>(), call.scratch + filter_bytes(convolution));
+                    call.out[0].data<float>(), convolution.out_channels(),
+                    call.scratch + filter_bytes(convolution));
 }
 
 /// The transpose of the convolution of an input of shape `x`, applied to `dy`.
@@ -191,6 +192,7 @@ constexpr Operator kWeightGradient{.name = "convolution_weight_gradient",
                                    .widens_halves = true,
                                    .gradient = weight_gradient_gradient,
                                    .saves_inputs = positions(0, 1),
+                                   .bilinear = true,
                                    .batch = weight_gradient_batch};
 
 }  // namespace
@@ -207,6 +209,7 @@ constexpr Operator kConvolution{.name = "convolution",
                                 .widens_halves = true,
                                 .gradient = convolution_gradient,
                                 .saves_inputs = positions(0, 1),
+                                .bilinear = true,
                                 .batch = convolution_batch};
 
 Shape ConvolutionAttrs::result_shape(const Shape& x, const Shape& weight) const {

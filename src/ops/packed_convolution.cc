@@ -44,6 +44,11 @@ Cost packed_convolution_cost(const Usage& usage) {
   const Shape& y = usage.out[0].shape();
   Cost cost = traffic(usage);
   attrs.convolution.count(usage.in[0].shape(), attrs.weight, y, cost);
+  if (const int64_t tile = kernels::winograd_tile(attrs.method)) {
+    const Dim tiles = y[0] * ceil_div(y[2], Dim(tile)) * ceil_div(y[3], Dim(tile));
+    cost.flops_saved =
+        cost.flops - tiles * (2 * kernels::winograd_points(tile)) * attrs.weight[0] * attrs.weight[1];
+  }
   const bool activates = attrs.activation.kind != kernels::Activation::kNone;
   cost.flops += y.numel() * (int{usage.in[2].defined()} + int{usage.in[3].defined()} + int{activates});
   return cost;
@@ -56,6 +61,22 @@ kernels::Convolution convolution_of(const Call& call) {
   result.method = attrs.method;
   return result;
 }
+
+/// The distance between pixels, if that is even and the channels of each are adjacent.
+std::optional<int64_t> pixel_stride(const Tensor& y) {
+  if (y.size(1) > 1 && y.stride(1) != 1) return std::nullopt;
+  std::optional<int64_t> stride;
+  int64_t pixels = 1;
+  for (int64_t axis = y.rank() - 1; axis >= 0; --axis) {
+    if (axis == 1 || y.size(axis) == 1) continue;
+    if (!stride) stride = y.stride(axis);
+    if (y.stride(axis) != *stride * pixels) return std::nullopt;
+    pixels *= y.size(axis);
+  }
+  return stride.value_or(y.size(1));
+}
+
+bool has_even_pixels(const Call& call) { return pixel_stride(call.out[0]).has_value(); }
 
 int64_t packed_convolution_scratch(const Call& call) {
   return kernels::convolution_scratch(convolution_of(call));
@@ -70,7 +91,7 @@ void packed_convolution_kernel(const Call& call) {
                                    .join = attrs.join,
                                    .activation = attrs.activation};
   kernels::convolve(convolution, call.in[0].data<float>(), call.in[1].data<float>(), epilogue,
-                    call.out[0].data<float>(), call.scratch);
+                    call.out[0].data<float>(), *pixel_stride(call.out[0]), call.scratch);
 }
 
 }  // namespace
@@ -91,7 +112,8 @@ constexpr Operator kPackedConvolution{.name = "packed_convolution",
                                       .strides = channels_last_output,
                                       .row_major = positions(1, 2),
                                       .channels_last = positions(0, 3),
-                                      .overwrites = positions(3)};
+                                      .overwrites = positions(3),
+                                      .writes_strided = has_even_pixels};
 
 FilterAttrs PackedConvolutionAttrs::filter() const {
   const Window& window = convolution.window;

@@ -147,7 +147,8 @@ void check_convolution(const Convolution& c, Random& random) {
     pack_filter(c, weight.data(), filter.data());
     Floats y = in_place ? other : Floats(other.size(), kNaN);
     if (joins) epilogue.other = in_place ? y.data() : other.data();
-    convolve(c, x.data(), filter.data(), epilogue, y.data(), Scratch(convolution_scratch(c)).data());
+    convolve(c, x.data(), filter.data(), epilogue, y.data(), c.out_channels(),
+             Scratch(convolution_scratch(c)).data());
     return y;
   };
   const Floats y = run(1);
