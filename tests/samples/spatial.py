@@ -1,0 +1,44 @@
+"""Convolution, pooling and resizing."""
+
+from samples import Input, Sample
+
+
+def functional(operators, name, inputs, **settings):
+    return Sample(operators, lambda torch, *xs: getattr(torch.nn.functional, name)(*xs, **settings), inputs)
+
+
+SAMPLES = [
+    functional("convolution", "conv1d", [Input(2, 2, 6), Input(3, 2, 2)], dilation=2, padding="valid"),
+    functional(
+        "convolution",
+        "conv2d",
+        [Input(2, 4, 4, 5), Input(2, 2, 3, 2), Input(2)],
+        stride=2,
+        padding=1,
+        groups=2,
+    ),
+    functional(
+        "convolution", "conv2d", [Input(1, 3, 4, 3), Input(3, 1, 3, 3), Input(3)], padding=1, groups=3
+    ),
+    functional("convolution", "conv3d", [Input(1, 2, 3, 2, 3), Input(2, 2, 2, 1, 2)]),
+    functional(
+        "convolution",
+        "conv_transpose2d",
+        [Input(2, 2, 2, 3), Input(2, 2, 3, 2), Input(4)],
+        stride=2,
+        output_padding=1,
+        groups=2,
+    ),
+    functional("max_pool", "max_pool2d", [Input(2, 2, 4, 5)], kernel_size=3, stride=2, padding=1),
+    functional("max_pool", "adaptive_max_pool1d", [Input(2, 2, 5)], output_size=3),
+    functional("max_pool_with_indices", "max_pool1d", [Input(2, 2, 5)], kernel_size=2, return_indices=True),
+    functional(
+        "average_pool", "avg_pool2d", [Input(2, 2, 4, 5)], kernel_size=3, stride=2, padding=1, ceil_mode=True
+    ),
+    functional("average_pool", "adaptive_avg_pool2d", [Input(2, 2, 4, 5)], output_size=(3, 2)),
+    functional("resample", "interpolate", [Input(2, 2, 3, 2)], scale_factor=2),
+    functional("resample", "interpolate", [Input(2, 2, 3, 4)], size=(5, 3), mode="bilinear"),
+    functional(
+        "resample", "interpolate", [Input(1, 2, 3, 4)], size=(2, 6), mode="bicubic", align_corners=True
+    ),
+]
