@@ -120,9 +120,4 @@ FilterAttrs PackedConvolutionAttrs::filter() const {
   return {weight, window.strides, window.dilations, convolution.groups, convolution.transposed, method};
 }
 
-OperatorList packed_convolution_operators() {
-  static constexpr const Operator* kAll[] = {&kPackFilter, &kPackedConvolution};
-  return kAll;
-}
-
 }  // namespace ebb

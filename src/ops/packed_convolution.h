@@ -37,6 +37,4 @@ struct PackedConvolutionAttrs {
 /// (x, packed filter, bias, other), of which the last two may be undefined. `other` has the result's shape.
 extern const Operator kPackedConvolution;
 
-OperatorList packed_convolution_operators();
-
 }  // namespace ebb

@@ -8,7 +8,6 @@
 #include "ops/creation.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"
-#include "ops/packed_convolution.h"
 #include "ops/pad.h"
 #include "ops/pooling.h"
 #include "ops/products.h"
@@ -27,18 +26,12 @@ namespace {
 // One family a line.
 constexpr OperatorList (*kFamilies[])() = {
     activation_operators,  //
-    attention_operators,   batch_norm_operators,
-    binary_operators,      concat_operators,
-    convolution_operators, copy_operators,
-    creation_operators,    indexing_operators,
-    layer_norm_operators,  packed_convolution_operators,
-    pad_operators,         pooling_operators,
-    products_operators,    random_operators,
-    recurrent_operators,   reduction_operators,
-    resize_operators,      scan_operators,
-    sizes_operators,       softmax_operators,
-    sorting_operators,     unary_operators,
-    view_operators,
+    attention_operators,   batch_norm_operators, binary_operators,    concat_operators,
+    convolution_operators, copy_operators,       creation_operators,  indexing_operators,
+    layer_norm_operators,  pad_operators,        pooling_operators,   products_operators,
+    random_operators,      recurrent_operators,  reduction_operators, resize_operators,
+    scan_operators,        sizes_operators,      softmax_operators,   sorting_operators,
+    unary_operators,       view_operators,
 };
 
 }  // namespace
