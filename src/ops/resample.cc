@@ -43,8 +43,7 @@ class AxisMap {
   void read_settings(Operands in) {
     if (in[2]) start_ = *in[2].data<double>();
     if (in[3]) end_ = *in[3].data<double>();
-    has_scale_ = in[1] || attrs_.scale != 0;
-    if (has_scale_) scale_ = in[1] ? *in[1].data<double>() : attrs_.scale;
+    if (in[1] || attrs_.scale != 0) scale_ = in[1] ? *in[1].data<double>() : attrs_.scale;
     require(outputs_ == 0 || (std::isfinite(scale_) && 2 * scale_ * from_ >= to_),
             "resize: scale {} does not take {} elements to {}", scale_, inputs_, outputs_);
     require(std::isfinite(start_ - end_), "resize: the region from {} to {} is not finite", start_, end_);
@@ -102,7 +101,7 @@ class AxisMap {
   double source(int64_t output) const {
     const auto x = static_cast<T>(output);
     const auto last = static_cast<T>(from_ - 1);
-    const auto length = static_cast<T>(has_scale_ ? scale_ * from_ : to_);  // Not rounded to a whole number.
+    const auto length = static_cast<T>(to_);
     const auto unscaled = [&](T value) {
       return attrs_.multiplies ? value * static_cast<T>(1 / scale_) : value / static_cast<T>(scale_);
     };
@@ -110,7 +109,7 @@ class AxisMap {
     switch (options_.coordinates) {
       case ResizeOptions::kHalfPixel: return unscaled(x + half) - half;
       case ResizeOptions::kHalfPixelSymmetric:
-        return static_cast<T>(from_ / 2) * (1 - static_cast<T>(to_) / length) + unscaled(x + half) - half;
+        return static_cast<T>((from_ - to_ / scale_) / 2) + unscaled(x + half) - half;
       case ResizeOptions::kPytorchHalfPixel: return outputs_ > 1 ? unscaled(x + half) - half : 0;
       case ResizeOptions::kAlignCorners: return outputs_ > 1 ? x * last / (length - 1) : 0;
       case ResizeOptions::kAsymmetric: return unscaled(x);
@@ -128,7 +127,7 @@ class AxisMap {
   int64_t inputs_, outputs_;
   double from_, to_;
   double scale_;
-  bool has_scale_ = false;
+
   double start_ = 0, end_ = 1;
 };
 

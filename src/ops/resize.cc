@@ -139,7 +139,9 @@ Tensor resize_by_scales(const Tensor& x, IntList axes, const Tensor& scales, con
     }
   } else {
     const Tensor factors = reshape(scales, {steps.size()});
-    const Shape sizes = read_sizes(to(to(sizes_tensor(from), DType::kFloat32) * factors, DType::kInt64));
+    // A scale that is not positive gives a size that is refused.
+    const Tensor products = where(gt(factors, 0), to(sizes_tensor(from), DType::kFloat32) * factors, -1);
+    const Shape sizes = read_sizes(to(products, DType::kInt64));
     for (size_t i = 0; i < steps.size(); ++i) {
       steps[i].scale = to(select(factors, 0, i), DType::kFloat64);
       steps[i].attrs.size = sizes[i];
@@ -188,7 +190,7 @@ Tensor interpolate(const Tensor& x, const Shape& size, List<double> scale_factor
                                  : size[axis % given]);
     require(!known_less(sizes.back(), 1), "interpolate: axis {} of {} would have size {}", axis + 2,
             x.shape(), sizes.back());
-    const double scale = recompute_scale_factor || align_corners == true ? 0 : factor;
+    const double scale = recompute_scale_factor ? 0 : factor;
     steps.push_back({{axis + 2, sizes.back(), options, scale, /*multiplies=*/true}});
   }
   return mode == "area" ? adaptive_average_pool(x, sizes) : run_steps(x, std::move(steps));
