@@ -16,6 +16,7 @@ struct Options {
   std::vector<std::pair<std::string, int64_t>> dims;
   uint64_t seed = 0;
   double seconds = 0.5;
+  std::optional<double> tolerance;
   bool json = false;
   std::optional<std::string> output;
   std::optional<std::string> html;
@@ -26,5 +27,6 @@ struct Options {
 std::string run(const Options& options);
 std::string cost(const Options& options);
 std::string profile(const Options& options);
+std::string verify(const Options& options);
 
 }  // namespace ebb::cli

@@ -49,6 +49,11 @@ class Parser {
     add_file(profiling, "--trace", options_.trace, "Write a trace that Perfetto opens");
     profiling.add_option("--seconds", options_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0));
+
+    add_command("verify", "Compare the optimised graph with the plain one, node by node", verify)
+        .add_option("--tolerance", options_.tolerance,
+                    "The relative error allowed; by default 1e-4 for float32")
+        ->check(CLI::NonNegativeNumber);
   }
 
   Status execute(int argc, char** argv) {

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "graph/size_folding.h"
+#include "ops/concat.h"
 #include "ops/execute.h"
 #include "ops/rules.h"
 #include "ops/sizes.h"
@@ -53,6 +54,8 @@ constexpr Operator kReadSizes{.name = "read_sizes",
                               .shape = [](Operands, const Attributes&) { return Types(); },
                               .cost = traffic,
                               .dynamic = [](Operands, const Attributes&) { return Tensors(); }};
+
+Shape any_rank() { return {Dim::symbol("...")}; }
 
 uint64_t invention_number(std::string_view symbol) {
   uint64_t number = 0;
@@ -113,6 +116,16 @@ Shape Tracer::read_sizes(const Tensor& x) {
   if (std::optional<Shape> known = known_sizes(x)) return *known;
   require(x.shape().is_static(), "cannot read sizes from a tensor whose own shape, {}, is not fixed",
           x.shape());
+  // Piece by piece, so that the sizes which are known stay known.
+  if (const Node* join = producer(x);
+      join && join->is(kConcat) && x.rank() == 1 && value_of(x)->graph == graph_.id) {
+    const auto is_known = [](const Tensor& piece) { return known_sizes(piece).has_value(); };
+    if (std::any_of(join->inputs.begin(), join->inputs.end(), is_known)) {
+      Shape sizes;
+      for (const Tensor& piece : join->inputs) sizes = sizes.followed_by(read_sizes(piece));
+      return sizes;
+    }
+  }
   constexpr int64_t kMost = 1 << 16;
   require(x.numel() <= kMost, "cannot read {} sizes from one tensor; the limit is {}", x.numel(), kMost);
 

@@ -68,6 +68,10 @@ class Tracer final : public Recorder {
 /// The elements of x as sizes, if that takes no run: x is a small integer constant, or arithmetic on sizes.
 std::optional<Shape> known_sizes(const Tensor& x);
 
+/// Stands for a shape of which not even the rank is known. Only `dynamic` operators may read or give such a
+/// tensor.
+Shape any_rank();
+
 /// Symbols that tracers invent are numbered from 1, in order. Any other gets 0.
 uint64_t invention_number(std::string_view symbol);
 

@@ -4,6 +4,7 @@
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
 #include "ops/rules.h"
+#include "runtime/replay.h"
 #include "runtime/runner.h"
 
 namespace ebb {
@@ -12,7 +13,8 @@ namespace {
 struct ControlAttrs {
   std::vector<std::shared_ptr<Subgraph>> bodies;
   Types results;
-  size_t carried = 0;
+  size_t carried = 0;         ///< Of a loop.
+  size_t first_captures = 0;  ///< Of a branch: how many of the captures are the first body's.
   Bindings
       outer;  ///< The enclosing graph's symbols that the bodies use. Each is bound to itself until a run.
 
@@ -24,7 +26,7 @@ struct ControlAttrs {
 Types control_shape(Operands /*in*/, const Attributes& attrs) { return attrs.as<ControlAttrs>().results; }
 
 Tensors run_body(const Subgraph& body, TensorList inputs, const ControlAttrs& attrs) {
-  require(body.program != nullptr, "a branch or loop can only run inside a loaded model");
+  if (!body.program) return replay(body.graph, inputs, attrs.outer);
   Tensors outputs(body.program->graph().outputs.size());
   body.program->run(inputs, outputs, attrs.outer);
   return outputs;
@@ -33,7 +35,7 @@ Tensors run_body(const Subgraph& body, TensorList inputs, const ControlAttrs& at
 // Inputs: the condition, then the captures of each branch.
 Tensors run_if(Operands in, const Attributes& attrs) {
   const auto& control = attrs.as<ControlAttrs>();
-  const size_t first = control.bodies[0]->program->graph().inputs.size();
+  const size_t first = control.first_captures;
   if (in[0].item<bool>()) return run_body(*control.bodies[0], in.subspan(1, first), control);
   return run_body(*control.bodies[1], in.subspan(1 + first), control);
 }
@@ -50,13 +52,12 @@ Tensors run_loop(Operands in, const Attributes& attrs) {
   const auto& control = attrs.as<ControlAttrs>();
   const int64_t count = in[0] ? in[0].item<int64_t>() : INT64_MAX;
   Tensors state(in.begin() + 1, in.end());
-  state[0] = Tensor::allocate(DType::kInt64, {});
   std::vector<Tensors> scanned(control.results.size() - control.carried);
 
   bool keep_going = !in[1] || in[1].item<bool>();
   for (int64_t number = 0; number < count && keep_going; ++number) {
     check_cancelled();
-    *state[0].data<int64_t>() = number;
+    state[0] = Tensor::of<int64_t>({number}, {});
     const Tensors out = run_body(*control.bodies[0], state, control);
     keep_going = out[0].item<bool>();
     std::copy_n(out.begin() + 1, control.carried, state.begin() + 1);
@@ -177,6 +178,7 @@ Tensors if_else(const Tensor& condition, Branch if_true, Branch if_false) {
   Tensors inputs{condition};
   ControlAttrs attrs;
   scope.attach(trace_branch(if_true), inputs, attrs);
+  attrs.first_captures = inputs.size() - 1;
   scope.attach(trace_branch(if_false), inputs, attrs);
 
   const NamedTensors& first = attrs.bodies[0]->graph.outputs;

@@ -114,13 +114,20 @@ void Plan::place(std::byte* arena, List<std::byte*> result_memory) const {
   }
 }
 
-Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings) {
-  Plan plan = Planner(stage, bindings).run(actual);
-  // Weights load in the order given, so that few are half done at any time.
-  if (stage.delivery != Stage::kAsViews) schedule(plan);
+Plan record_steps(const Stage& stage, TensorList actual, const Bindings& bindings) {
+  return Planner(stage, bindings).run(actual);
+}
+
+void complete_plan(Plan& plan) {
+  schedule(plan);
   place_concatenated(plan);
   plan.waves = find_waves(plan);
   lay_out_memory(plan);
+}
+
+Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings) {
+  Plan plan = record_steps(stage, actual, bindings);
+  complete_plan(plan);
   return plan;
 }
 

@@ -18,6 +18,7 @@ struct Step {
   /// Steps of one wave are consecutive, and its chains run side by side. Wave 0 stands for running alone.
   uint32_t wave = 0;
   uint32_t chain = 0;
+  bool is_repeat = false;  ///< Computes again what was dropped to save memory.
 };
 
 /// Memory that steps write.
@@ -79,6 +80,11 @@ struct Stage {
 /// `actual` holds a tensor for each of the stage's inputs, of which only dtype, sizes and strides are read.
 /// Allocates no memory for elements.
 Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings);
+
+/// The two halves of `make_plan`. Between them every buffer has one writer, and steps may be reordered or
+/// repeated.
+Plan record_steps(const Stage& stage, TensorList actual, const Bindings& bindings);
+void complete_plan(Plan& plan);
 
 /// Runs `work`, and puts the node's name before the message of an Error that it throws.
 void blaming(const Node* node, FunctionRef<void()> work);

@@ -7,13 +7,14 @@
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
 #include "runtime/control_flow.h"
+#include "runtime/replay.h"
 #include "runtime/runner.h"
 
 namespace ebb {
 namespace {
 
 Graph prepare(Graph graph, const LoadOptions& options) {
-  if (options.optimize) optimize(graph, {.winograd = options.winograd, .split = options.split});
+  if (options.optimize) optimize(graph, pass_options(options));
   remove_dead_code(graph);
   for (const auto& node : graph.nodes) {
     if (!options.optimize) node->constant = node->is(kWeight);
@@ -38,6 +39,10 @@ std::vector<std::string> symbols_beyond_inputs(const Stage& stage) {
 }
 
 }  // namespace
+
+PassOptions pass_options(const LoadOptions& options) {
+  return {.winograd = options.winograd, .split = options.split};
+}
 
 Program::Program(Graph graph, const LoadOptions& options)
     : graph_(prepare(std::move(graph), options)), weights_(graph_) {
@@ -130,29 +135,7 @@ int64_t Program::loading_bytes() const {
   return bytes;
 }
 
-void Program::bind(TensorList inputs, Bindings& bindings) const {
-  std::map<std::string_view, std::string_view> sources;
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, declared] = graph_.inputs[i];
-    const Shape& expected = declared.shape();
-    const Shape& found = inputs[i].shape();
-    if (inputs[i].dtype() != declared.dtype()) {
-      fail("input {}: expected {}, found {}", quote(name), declared.dtype(), inputs[i].dtype());
-    }
-    if (!may_equal(expected, found))
-      fail("input {}: expected the shape {}, found {}", quote(name), expected, found);
-    for (size_t axis = 0; axis < found.size(); ++axis) {
-      const std::string* symbol = symbol_name(expected[axis]);
-      if (!symbol) continue;
-      const Dim& bound = bindings.emplace(*symbol, found[axis]).first->second;
-      const std::string_view source = sources.emplace(*symbol, name).first->second;
-      if (bound != found[axis]) {
-        fail("input {}: expected the shape {}, found {}, but {} is {} in input {}", quote(name), expected,
-             found, expected[axis], bound, quote(source));
-      }
-    }
-  }
-}
+void Program::bind(TensorList inputs, Bindings& bindings) const { bind_inputs(graph_, inputs, bindings); }
 
 Plan Program::dry_plan(List<Shape> shapes) const {
   Tensors inputs;

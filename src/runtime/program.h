@@ -11,6 +11,9 @@
 namespace ebb {
 
 class Runner;
+struct PassOptions;
+
+PassOptions pass_options(const LoadOptions& options);
 
 /// A stretch of a graph whose sizes are all known when it starts, and the node that ends it by making
 /// new sizes known. Most graphs are one such stretch.

@@ -3,7 +3,7 @@
 #include "core/allocator.h"
 #include "core/check.h"
 #include "core/parallel.h"
-#include "graph/tracer.h"
+#include "runtime/replay.h"
 
 namespace ebb {
 namespace {
@@ -25,35 +25,14 @@ bool overlap(const Tensor& a, const Tensor& b) {
   return std::less()(extent(a).first, extent(b).second) && std::less()(extent(b).first, extent(a).second);
 }
 
-void bind_result(const Tensor& declared, const Tensor& result, Bindings& bindings) {
-  for (int64_t axis = 0; axis < std::min(declared.rank(), result.rank()); ++axis) {
-    if (const std::string* symbol = symbol_name(declared.extent(axis)))
-      bindings.emplace(*symbol, result.extent(axis));
-  }
-  const Type expected{declared.dtype(), substitute(declared.shape(), bindings)};
-  if (type_of(result) != expected) {
-    fail("the result is {}, but {} was expected", to_string(type_of(result)), to_string(expected));
-  }
-}
-
 void run_dynamic(const Node& node, Tensors& values, Bindings& bindings) {
   Tensors in;
   for (const Tensor& x : node.inputs) {
     const Value* value = value_of(x);
     in.push_back(!value ? x : value->weight ? value->weight : values[value->slot]);
   }
-  if (node.is(kReadSizes)) {
-    const std::vector<int64_t> sizes = in[0].to_vector<int64_t>();
-    for (size_t i = 0; i < sizes.size(); ++i) bindings[node.defines[i]] = sizes[i];
-    return;
-  }
-  const Tensors results = node.op->dynamic(in, substitute(node.attrs, bindings));
-  require(results.size() == node.outputs.size(), "expected {} results, found {}", node.outputs.size(),
-          results.size());
-  for (size_t i = 0; i < results.size(); ++i) {
-    bind_result(node.outputs[i], results[i], bindings);
-    values[value_of(node.outputs[i])->slot] = results[i];
-  }
+  const Tensors results = call_again(node, in, bindings);
+  for (size_t i = 0; i < results.size(); ++i) values[value_of(node.outputs[i])->slot] = results[i];
 }
 
 void run_step(const Plan& plan, size_t index, StepObserver* observer) {

@@ -16,17 +16,8 @@ constexpr double kPerFlop = 1.0 / 80;
 constexpr double kPerByte = 1.0 / 50;
 constexpr double kForkAndJoin = 1500;
 // A longer step keeps the threads busy by itself. Steps are not moved across it, which bounds the memory that
-// reordering can cost.
+// reordering can cost, nor across an impure one.
 constexpr double kLongStep = 100'000;
-
-double time_alone(const Step& step) {
-  if (!step.op->cost) return kLongStep;
-  const SmallVector<bool, 8> is_weight(step.in.size(), false);
-  const Cost cost = step.op->cost({step.in, step.out, step.attrs, is_weight});
-  const auto count = [](const Dim& dim) { return static_cast<double>(dim.value()); };
-  return kCall + count(cost.flops) * kPerFlop +
-         (count(cost.bytes_read) + count(cost.bytes_written)) * kPerByte;
-}
 
 struct Chain {
   size_t level;  // One more than that of any chain that it depends on.
@@ -59,7 +50,8 @@ class Scheduler {
   void run() {
     size_t start = 0;
     for (size_t now = 0; now < plan_.steps.size(); ++now) {
-      if (const double time = time_alone(plan_.steps[now]); time < kLongStep) {
+      if (const double time = estimated_nanoseconds(plan_.steps[now]);
+          time < kLongStep && plan_.steps[now].op->pure) {
         add_to_chain(now, start, time);
       } else {
         form_waves(std::exchange(start, now + 1));
@@ -131,6 +123,15 @@ class Scheduler {
 };
 
 }  // namespace
+
+double estimated_nanoseconds(const Step& step) {
+  if (!step.op->cost) return kLongStep;
+  const SmallVector<bool, 8> is_weight(step.in.size(), false);
+  const Cost cost = step.op->cost({step.in, step.out, step.attrs, is_weight});
+  const auto count = [](const Dim& dim) { return static_cast<double>(dim.value()); };
+  return kCall + count(cost.flops) * kPerFlop +
+         (count(cost.bytes_read) + count(cost.bytes_written)) * kPerByte;
+}
 
 void schedule(Plan& plan) {
   if (thread_count() > 1) Scheduler(plan, thread_count()).run();

@@ -4,6 +4,9 @@
 
 namespace ebb {
 
+/// A rough time for the step on one thread, which is the same on every machine.
+double estimated_nanoseconds(const Step& step);
+
 /// Finds chains of steps that do not depend on each other, and reorders them into waves wherever one chain to
 /// a thread is expected to beat one step at a time on all of `thread_count()`. Every buffer must have one
 /// writer. Results cannot change, since no kernel's depend on its threads.

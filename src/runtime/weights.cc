@@ -5,6 +5,8 @@
 #include "core/allocator.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "runtime/arena.h"
+#include "runtime/placement.h"
 #include "runtime/runner.h"
 
 namespace ebb {
@@ -49,7 +51,10 @@ Weights::Weights(const Graph& graph) {
   }
   for (const auto& [name, x] : graph.outputs) order.need(x);
 
-  plan_ = make_plan(order.stage, {}, {});
+  // Not scheduled: in this order, few weights are half done at any time.
+  plan_ = record_steps(order.stage, {}, {});
+  place_concatenated(plan_);
+  lay_out_memory(plan_);
   for (size_t i = 0; i < plan_.outputs.size(); ++i)
     value_of(order.stage.outputs[i])->weight = plan_.outputs[i];
   for (const size_t index : plan_.results) {

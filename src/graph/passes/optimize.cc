@@ -4,6 +4,7 @@ namespace ebb {
 
 void optimize(Graph& graph, const PassOptions& options) {
   // Tidy up, so that patterns have few spellings.
+  widen_halves(graph);
   simplify_views(graph);
   remove_identities(graph);
   merge_common_code(graph);

@@ -23,6 +23,10 @@ void recognize_activations(Graph& graph);
 /// Finds layer and RMS normalisation, with their weights and biases.
 void recognize_norms(Graph& graph);
 
+/// Computes in float32 from the first half-precision weight on, without rounding between operators, so that
+/// the other passes apply.
+void widen_halves(Graph& graph);
+
 /// Merges chains of reshapes, permutes, expands, casts and concatenations, and drops those that do nothing.
 void simplify_views(Graph& graph);
 /// Turns pieces that are cut from a tensor and joined again into a view of it.

@@ -1,0 +1,57 @@
+#include "runtime/verify.h"
+
+#include <cmath>
+
+#include "commands.h"
+#include "core/check.h"
+#include "ebb/ops/random.h"
+#include "formats/onnx/import.h"
+#include "inputs.h"
+#include "runtime/report/json.h"
+
+namespace ebb::cli {
+namespace {
+
+Json to_json(const Difference& difference) {
+  return {{"value", difference.value},
+          {"node", difference.node},
+          {"op", difference.kind},
+          {"error", std::isfinite(difference.error) ? Json(difference.error) : Json(nullptr)}};
+}
+
+std::string locate(const Difference& difference) {
+  if (difference.kind.empty()) return quote(difference.value);
+  return fmt::format("{}, from node {} ({})", quote(difference.value), quote(difference.node),
+                     printable(difference.kind));
+}
+
+}  // namespace
+
+std::string verify(const Options& options) {
+  std::vector<TensorInfo> declared;
+  for (const auto& [name, x] : import_onnx(options.model).inputs)
+    declared.push_back({name, x.dtype(), x.shape()});
+  const NamedTensors inputs = make_inputs(options, declared);
+  const Verification result =
+      ebb::verify([&] { return import_onnx(options.model); }, inputs, options.load, options.tolerance);
+
+  const std::optional<Difference>& failure = result.first_failure;
+  if (options.json) {
+    const std::string report = json_text({{"version", kReportVersion},
+                                          {"agrees", !failure},
+                                          {"compared", result.compared},
+                                          {"tolerance", result.tolerance},
+                                          {"largest", to_json(result.largest)},
+                                          {"first_difference", failure ? to_json(*failure) : Json(nullptr)}});
+    if (!failure) return report;
+    std::fputs(report.c_str(), stdout);
+  }
+  if (failure) {
+    fail("the optimised graph first differs at {}: the relative error is {:.2g}, and the tolerance {:g}",
+         locate(*failure), failure->error, result.tolerance);
+  }
+  return fmt::format("{} values agree to {:g}. The largest relative error is {:.2g}, at {}.\n",
+                     result.compared, result.tolerance, result.largest.error, locate(result.largest));
+}
+
+}  // namespace ebb::cli

@@ -1,0 +1,62 @@
+#include <unordered_map>
+
+#include "ebb/ops/movement.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "graph/tracer.h"
+#include "ops/apply.h"
+#include "ops/binary.h"
+#include "ops/concat.h"
+#include "ops/unary.h"
+
+namespace ebb {
+namespace {
+
+bool holds_halves(const Tensor& x) { return x && is_half(x.dtype()); }
+
+// At a step of one of these, a rounding error in the input is a large error in the output.
+bool has_steps(const Node& node) {
+  constexpr const Operator* kStepped[] = {&kFloor, &kCeil,      &kRound,    &kTrunc,   &kSign,
+                                          &kFmod,  &kRemainder, &kFloorDiv, &kTruncDiv};
+  return std::find(std::begin(kStepped), std::end(kStepped), node.op) != std::end(kStepped);
+}
+
+bool is_large_constant(const Tensor& x) {
+  return holds_halves(x) && is_constant(x) && x.numel() > kSmallConstant;
+}
+
+}  // namespace
+
+void widen_halves(Graph& graph) {
+  // For each value that this pass rounds to a half type: the float32 that it came from.
+  std::unordered_map<const Value*, Tensor> unrounded;
+  const auto is_widened = [&](const Tensor& x) { return unrounded.contains(value_of(x)); };
+
+  rewrite(graph, [&](const Node& node) -> Tensors {
+    const bool computes = node.op->widens_halves && !has_steps(node);
+    const bool moves = node.op->view || node.is(kConcat);
+    if (node.constant || !(computes || moves) ||
+        !std::all_of(node.outputs.begin(), node.outputs.end(), holds_halves)) {
+      return {};
+    }
+    const Tensors& in = node.inputs;
+    if (std::none_of(in.begin(), in.end(), is_widened) &&
+        !(computes && std::any_of(in.begin(), in.end(), is_large_constant))) {
+      return {};
+    }
+    Tensors wide = in;
+    for (Tensor& x : wide) {
+      if (holds_halves(x)) x = is_widened(x) ? unrounded.at(value_of(x)) : to(x, DType::kFloat32);
+    }
+    // An operator whose attributes name the half type stays as it is.
+    Tensors results = apply_all(*node.op, wide, node.attrs);
+    if (std::any_of(results.begin(), results.end(), holds_halves)) return {};
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Tensor exact = std::exchange(results[i], to(results[i], node.outputs[i].dtype()));
+      if (value_of(results[i])) unrounded[value_of(results[i])] = exact;
+    }
+    return results;
+  });
+}
+
+}  // namespace ebb

@@ -1,0 +1,112 @@
+#include "runtime/verify.h"
+
+#include <cmath>
+#include <map>
+
+#include "ebb/ops/random.h"
+#include "graph/passes/passes.h"
+#include "runtime/model.h"
+
+namespace ebb {
+namespace {
+
+double relative_error(const Tensor& found, const Tensor& expected) {
+  if (type_of(found) != type_of(expected)) return INFINITY;
+  if (!is_floating(found.dtype()))
+    return found.to_vector<int64_t>() == expected.to_vector<int64_t>() ? 0 : INFINITY;
+  const std::vector<double> a = found.to_vector<double>();
+  const std::vector<double> b = expected.to_vector<double>();
+  long double difference = 0;
+  long double norm = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    if (std::isfinite(a[i]) && std::isfinite(b[i])) {
+      difference += static_cast<long double>(a[i] - b[i]) * (a[i] - b[i]);
+      norm += static_cast<long double>(b[i]) * b[i];
+    } else if (a[i] != b[i] && !(std::isnan(a[i]) && std::isnan(b[i]))) {
+      return INFINITY;
+    }
+  }
+  return static_cast<double>(std::sqrt(norm > 0 ? difference / norm : difference));
+}
+
+double default_tolerance(const Graph& graph) {
+  double tolerance = 1e-4;
+  for (const auto& node : graph.nodes) {
+    for (const Tensor& x : node->outputs) {
+      if (is_half(x.dtype())) tolerance = std::max(tolerance, x.dtype() == DType::kFloat16 ? 1e-2 : 1e-1);
+    }
+  }
+  return tolerance;
+}
+
+// The values that a run computes, by name.
+std::map<std::string, Tensor> named_values(const Graph& graph) {
+  std::map<std::string, Tensor> values;
+  for (const auto& node : graph.nodes) {
+    for (const Tensor& x : node->outputs) {
+      if (!node->constant && !value_of(x)->name.empty()) values.emplace(value_of(x)->name, x);
+    }
+  }
+  return values;
+}
+
+// Every copy draws the same random numbers.
+NamedTensors run_copy(Graph graph, const NamedTensors& inputs, const LoadOptions& options) {
+  const Tensor state = get_rng_state();
+  NamedTensors outputs = make_model(std::move(graph), options).run(inputs);
+  set_rng_state(state);
+  return outputs;
+}
+
+}  // namespace
+
+Verification verify(FunctionRef<Graph()> import, const NamedTensors& inputs, const LoadOptions& options,
+                    std::optional<double> tolerance) {
+  Graph plain = import();
+  Graph probed = import();
+  optimize(probed, pass_options(options));
+  Verification result{.tolerance = tolerance.value_or(default_tolerance(plain))};
+
+  // Values become outputs only after the passes, since an output cannot be fused away.
+  std::vector<Difference> differences;
+  const auto describe_value = [&](const std::string& name, const Tensor& x) {
+    const Node* node = producer(x);
+    differences.push_back({name, node ? node->name : "", node ? node->kind : ""});
+  };
+  const NamedTensors true_outputs = std::exchange(plain.outputs, {});
+  const std::map<std::string, Tensor> survivors = named_values(probed);
+  probed.outputs.clear();
+  for (const auto& node : plain.nodes) {
+    for (const Tensor& x : node->outputs) {
+      const auto twin = survivors.find(value_of(x)->name);
+      if (twin == survivors.end()) continue;
+      describe_value(twin->first, x);
+      plain.outputs.emplace_back(twin->first, x);
+      probed.outputs.emplace_back(*twin);
+    }
+  }
+  for (const auto& [name, x] : true_outputs) {
+    describe_value(name, x);
+    plain.outputs.emplace_back(name, x);
+  }
+
+  LoadOptions as_written = options;
+  as_written.optimize = false;
+  LoadOptions optimised = options;
+  optimised.optimize = true;
+  const NamedTensors expected = run_copy(std::move(plain), inputs, as_written);
+  NamedTensors found = run_copy(std::move(probed), inputs, as_written);
+  // The outputs come from the model as users get it, with its own memory plan and optimised subgraphs.
+  for (auto& output : run_copy(import(), inputs, optimised)) found.push_back(std::move(output));
+
+  for (size_t i = 0; i < differences.size(); ++i) {
+    Difference& difference = differences[i];
+    difference.error = relative_error(found[i].second, expected[i].second);
+    if (i == 0 || difference.error > result.largest.error) result.largest = difference;
+    if (difference.error > result.tolerance && !result.first_failure) result.first_failure = difference;
+  }
+  result.compared = std::ssize(differences);
+  return result;
+}
+
+}  // namespace ebb
