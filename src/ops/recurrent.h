@@ -34,6 +34,10 @@ struct RecurrentInputs {
   Tensor c;          ///< The same, for an LSTM's cell.
   Tensor lengths;    ///< [batch], int32 or int64, each in [0, steps]
   Tensor peepholes;  ///< [3 * hidden], for an LSTM's input, forget and output gates
+
+  static RecurrentInputs of(Operands in) {
+    return {in[0], in[1], in[2], in[3], in[4], in[5], in[6], in[7], in[8]};
+  }
 };
 
 struct RecurrentOutputs {
@@ -46,6 +50,7 @@ struct RecurrentOutputs {
 /// needs to know the number of steps. An LSTM has a fourth output for the gradient: its cell at every step.
 extern const Operator kRecurrent;
 RecurrentOutputs recurrent(const RecurrentInputs& in, const RecurrentAttrs& attrs);
+Tensors recurrent_gradient(const Backward& backward);
 
 OperatorList recurrent_operators();
 

@@ -6,6 +6,7 @@
 #include "ops/convolution.h"
 #include "ops/copy.h"
 #include "ops/creation.h"
+#include "ops/ctc.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"
 #include "ops/pad.h"
@@ -31,7 +32,7 @@ constexpr OperatorList (*kFamilies[])() = {
     layer_norm_operators,  pad_operators,        pooling_operators,   products_operators,
     random_operators,      recurrent_operators,  reduction_operators, resize_operators,
     scan_operators,        sizes_operators,      softmax_operators,   sorting_operators,
-    unary_operators,       view_operators,
+    unary_operators,       view_operators,       ctc_operators,
 };
 
 }  // namespace

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "ebb/nn/activations.h"
+#include "ebb/nn/functional.h"
+#include "ebb/nn/init.h"
+#include "ebb/nn/layers.h"
+#include "ebb/nn/module.h"
+#include "ebb/nn/recurrent.h"
+#include "ebb/nn/spatial.h"
+#include "ebb/nn/transformer.h"
+#include "ebb/nn/utils.h"

@@ -1,0 +1,139 @@
+"""Linear, embedding, reshaping and normalisation layers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from types import MappingProxyType
+from typing import Any, Self
+
+from ebb._ebb import Tensor
+from ebb._types import Device, dtype
+from ebb.nn.module import Layer
+from ebb.nn.parameter import Parameter
+
+Sizes = int | Sequence[int]
+DType = dtype | None
+
+
+class Identity(Layer):
+    def __init__(self, *unused: Any, **also_unused: Any) -> None:
+        """Takes any arguments, so that it can stand in for any layer."""
+        self._build({})
+
+    def forward(self, input: Any) -> Any:
+        return input
+
+
+class Linear(Layer):
+    weight: Parameter
+    bias: Parameter | None
+
+    def __init__(
+        self,
+        in_features: int,
+        out_features: int,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+
+class Embedding(Layer):
+    weight: Parameter
+    _only_defaults = MappingProxyType(
+        {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": False}
+    )
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        max_norm: None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        sparse: bool = False,
+        *,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
+        rows, columns = embeddings.shape
+        layer = cls(rows, columns, padding_idx)
+        layer.weight = Parameter(embeddings, requires_grad=not freeze)
+        return layer
+
+
+class Flatten(Layer):
+    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+        self._build(locals())
+
+
+class Unflatten(Layer):
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        self._build(locals())
+
+
+class LayerNorm(Layer):
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float = 1e-5,
+        elementwise_affine: bool = True,
+        bias: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+
+class RMSNorm(Layer):
+    def __init__(
+        self,
+        normalized_shape: Sizes,
+        eps: float | None = None,
+        elementwise_affine: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+
+class GroupNorm(Layer):
+    def __init__(
+        self,
+        num_groups: int,
+        num_channels: int,
+        eps: float = 1e-5,
+        affine: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+
+class _BatchNorm(Layer):
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        device: Device = None,
+        dtype: DType = None,
+    ) -> None:
+        self._build(locals())
+
+
+class BatchNorm1d(_BatchNorm): ...
+
+
+class BatchNorm2d(_BatchNorm): ...
+
+
+class BatchNorm3d(_BatchNorm): ...

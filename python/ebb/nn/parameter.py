@@ -1,0 +1,22 @@
+"""Tensors that a module registers when they are assigned to it."""
+
+from __future__ import annotations
+
+from typing import Self, cast
+
+from ebb import _ebb
+from ebb._ebb import Tensor
+
+
+class Parameter(Tensor):
+    """A tensor that is trained. It shares the elements of `data`."""
+
+    def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
+        parameter = _ebb.as_subclass(_ebb.full((0,), 0.0) if data is None else data, cls)
+        return cast(Self, parameter.requires_grad_(requires_grad))
+
+    def __init__(self, data: Tensor | None = None, requires_grad: bool = True) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f"Parameter containing:\n{super().__repr__()}"

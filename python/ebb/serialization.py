@@ -1,0 +1,86 @@
+"""State dicts and checkpoints as safetensors files. Nothing is pickled, so loading runs no code.
+
+A dict of tensors is stored as just that. Any other nesting goes into the metadata as JSON, in which each
+container or tensor is an object with one key: {"dict": [[key, value], ...]}, {"list": [...]}, {"tuple": [...]}
+or {"tensor": name}.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ebb import _ebb
+from ebb._ebb import Tensor
+from ebb._types import Error
+
+Path = str | os.PathLike[str]
+
+_STRUCTURE = "ebb.structure"
+_VERSION_KEY = "ebb.version"
+_VERSION = "1"
+
+
+def _encode(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
+    def below(key: object, item: Any) -> Any:
+        return _encode(item, f"{name}.{key}" if name else str(key), tensors)
+
+    if isinstance(value, Tensor):
+        while name in tensors:
+            name += "'"
+        tensors[name] = value
+        return {"tensor": name}
+    if isinstance(value, Mapping):
+        return {"dict": [[below(key, key), below(key, item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return {
+            "list" if isinstance(value, list) else "tuple": [below(i, item) for i, item in enumerate(value)]
+        }
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    place = f" at {name!r}" if name else ""
+    raise Error(f"save: cannot store a {type(value).__name__}{place}; for a module, save its state_dict()")
+
+
+def _decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    match value:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return {_decode(key, tensors): _decode(item, tensors) for key, item in pairs}
+        case {"list": items}:
+            return [_decode(item, tensors) for item in items]
+        case {"tuple": items}:
+            return tuple(_decode(item, tensors) for item in items)
+        case dict() | list():
+            raise ValueError("unknown container")
+    return value
+
+
+def save(obj: Any, f: Path) -> None:
+    """Saves tensors, numbers and strings, nested in dicts, lists and tuples. The file appears whole or not at all."""
+    if isinstance(obj, Mapping) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in obj.items()):
+        tensors, metadata = dict(obj), {"format": "pt"}
+    else:
+        tensors = {}
+        metadata = {_VERSION_KEY: _VERSION, _STRUCTURE: json.dumps(_encode(obj, "", tensors))}
+    _ebb.save_safetensors(os.fsencode(f), tensors, metadata)
+
+
+def load_saved(path: Path) -> Any:
+    """What `save` was given, or the tensors of any other safetensors file."""
+    tensors, metadata = _ebb.load_safetensors(os.fsencode(path))
+    if _STRUCTURE not in metadata:
+        return tensors
+    if (version := metadata.get(_VERSION_KEY)) != _VERSION:
+        raise Error(f"{os.fspath(path)}: the file has version {version!r}, but this Ebb reads {_VERSION!r}")
+    try:
+        return _decode(json.loads(metadata[_STRUCTURE]), tensors)
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise Error(f"{os.fspath(path)}: the saved structure is damaged ({type(error).__name__})") from error

@@ -1,0 +1,57 @@
+#include "ebb/nn/functional.h"
+
+#include "core/check.h"
+#include "core/symbolic.h"
+#include "ebb/autograd.h"
+#include "ebb/ops/creation.h"
+#include "ebb/ops/indexing.h"
+#include "ebb/ops/random.h"
+#include "ebb/ops/reduction.h"
+#include "ebb/ops/view.h"
+#include "nn/labels.h"
+#include "ops/rules.h"
+
+namespace ebb::nn::functional {
+
+// Unlike `clamp`, it has no slope at the bounds themselves.
+Tensor hardtanh(const Tensor& x, double min_val, double max_val) {
+  require(min_val <= max_val, "hardtanh: expected min_val <= max_val, found {} and {}", min_val, max_val);
+  if (!x.requires_grad() || !is_grad_enabled()) return clamp(x, min_val, max_val);
+  return where(le(x, min_val), min_val, where(ge(x, max_val), max_val, x));
+}
+
+Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
+
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx) {
+  require(weight.rank() == 2, "embedding: expected a weight with 2 axes, found {}", weight.shape());
+  const Dim& count = weight.extent(0);
+  const Tensor rows = index_select(weight, 0, ids.has_data() ? checked_labels("embedding", ids, count) : ids);
+  if (!padding_idx || !rows.requires_grad()) return rows;
+  const Dim padding = *padding_idx < 0 ? *padding_idx + count : *padding_idx;
+  return where(unsqueeze(eq(ids, padding), -1), rows.detach(), rows);
+}
+
+Tensor dropout2d(const Tensor& x, double p, bool training) {
+  require(x.rank() >= 2, "dropout2d: expected a batch and channels, found {}", x.shape());
+  if (!training || p == 0) return dropout(x, p, false);
+  const Shape channels = x.shape().slice(0, 2).followed_by(Shape(static_cast<size_t>(x.rank() - 2), 1));
+  return x * dropout(ones(channels, x.dtype()), p);
+}
+
+Tensor normalize(const Tensor& x, double p, int64_t dim, double eps) {
+  return x / clamp(norm(x, p, {dim}, true), eps);
+}
+
+Tensor cosine_similarity(const Tensor& x1, const Tensor& x2, int64_t dim, double eps) {
+  const Shape shape = broadcast_shapes("cosine_similarity", x1.shape(), x2.shape());
+  return sum(normalize(expand(x1, shape), 2, dim, eps) * normalize(expand(x2, shape), 2, dim, eps), {dim});
+}
+
+Tensor one_hot(const Tensor& labels, int64_t num_classes) {
+  if (num_classes == -1) num_classes = (amax(labels).item<int64_t>() + Dim(1)).value();
+  const Tensor index = unsqueeze(checked_labels("one_hot", labels, num_classes), -1);
+  const Tensor blank = zeros(index.shape().with(labels.rank(), num_classes), DType::kInt64);
+  return scatter(blank, -1, index, ones(index.shape(), DType::kInt64));
+}
+
+}  // namespace ebb::nn::functional

@@ -1,0 +1,85 @@
+#include <map>
+#include <unordered_set>
+
+#include "core/check.h"
+#include "ebb/autograd.h"
+#include "ebb/ops/creation.h"
+#include "ebb/ops/movement.h"
+#include "ebb/optim.h"
+#include "nn/faults.h"
+
+namespace ebb::optim {
+namespace {
+
+std::string state_prefix(size_t index) { return fmt::format("state.{}.", index); }
+
+std::string lr_key(size_t group) { return fmt::format("param_groups.{}.lr", group); }
+
+}  // namespace
+
+void Optimizer::add_group(TensorList parameters) {
+  require(!parameters.empty(), "Optimizer: a group needs at least one parameter");
+  std::unordered_set<const void*> seen;
+  for (const Entry& entry : entries_) seen.insert(&entry.parameter.impl());
+  for (const Tensor& parameter : parameters) {
+    require(is_leaf(parameter), "Optimizer: the parameter of shape {} is not a leaf", parameter.shape());
+    require(seen.insert(&parameter.impl()).second, "Optimizer: the parameter of shape {} is listed twice",
+            parameter.shape());
+  }
+  for (const Tensor& parameter : parameters) entries_.push_back({parameter, group_count_});
+  ++group_count_;
+}
+
+void Optimizer::step() {
+  for (Entry& entry : entries_) {
+    if (entry.parameter.grad()) update_in_group(entry.group, entry.parameter, entry.state);
+  }
+}
+
+void Optimizer::zero_grad() const {
+  for (const Entry& entry : entries_) set_grad(entry.parameter, {});
+}
+
+NamedTensors Optimizer::state_dict() {
+  NamedTensors state;
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    for (const auto& [name, value] : entries_[i].state) state.emplace_back(state_prefix(i) + name, value);
+  }
+  for (size_t group = 0; group < group_count_; ++group) {
+    state.emplace_back(lr_key(group), full({}, lr(group), DType::kFloat64));
+  }
+  return state;
+}
+
+void Optimizer::load_state_dict(const NamedTensors& state) {
+  const NoGrad no_grad;
+  nn::Faults faults;
+  std::map<std::string, Tensor> unused(state.begin(), state.end());
+  std::vector<State> states(entries_.size());
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    const std::string prefix = state_prefix(i);
+    for (auto at = unused.lower_bound(prefix); at != unused.end() && at->first.starts_with(prefix);
+         at = unused.erase(at)) {
+      const std::string name = at->first.substr(prefix.size());
+      const bool is_number = name == "step" || name == "lr_scale";
+      if (faults.check_shape(at->first, at->second, is_number ? Shape() : entries_[i].parameter.shape())) {
+        states[i].emplace_back(name, clone(at->second));
+      }
+    }
+  }
+  std::vector<double> lrs;
+  for (size_t group = 0; group < group_count_; ++group) {
+    const auto entry = unused.extract(lr_key(group));
+    if (!entry) {
+      faults.add(lr_key(group), "is missing");
+    } else if (faults.check_shape(entry.key(), entry.mapped(), {})) {
+      lrs.push_back(entry.mapped().item<double>());
+    }
+  }
+  for (const auto& [key, value] : unused) faults.add(key, "is unexpected");
+  faults.throw_if_any();
+  for (size_t i = 0; i < entries_.size(); ++i) entries_[i].state = std::move(states[i]);
+  for (size_t group = 0; group < group_count_; ++group) lr(group) = lrs[group];
+}
+
+}  // namespace ebb::optim
