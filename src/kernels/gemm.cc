@@ -6,39 +6,61 @@
 #include "core/arithmetic.h"
 #include "core/cpu.h"
 #include "core/parallel.h"
+#include "kernels/paired.h"
 
 namespace ebb::kernels {
 namespace {
 
 // A sum is cut into chains of at most this length, which also bounds its rounding error. The cut changes
 // the result, so it must not depend on the caches.
-constexpr int64_t kLongestChain = 512;
+constexpr int64_t kLongestChain = kMaxPairedDepth;
 constexpr int64_t kLineFloats = 16;
 constexpr double kMacsPerNanosecond = 40;
 
-// The size of the fewest equal parts of `total` that are no larger than `limit`.
-int64_t even_part(int64_t total, int64_t limit) { return ceil_div(total, ceil_div(total, limit)); }
+// The length of the fewest equal chains that make up a sum.
+int64_t chain_length(int64_t depth) {
+  return depth <= kLongestChain ? depth : ceil_div(depth, ceil_div(depth, kLongestChain));
+}
+
+int64_t width_of(Packing packing) {
+  return packing == Packing::kPaired ? kPairedVectors * panel_lanes() : panel_width();
+}
+
+// Where the chain that starts at row k lies in its packed panel, in rows.
+int64_t packed_row(int64_t k, int64_t chain, Packing packing) {
+  return packing == Packing::kPaired && k > 0 ? k + ceil_div(k, chain) * kBalanceRows : k;
+}
 
 // A block of A stays in L2 while the panels of B stream past it.
 struct Blocking {
   explicit Blocking(const Gemm& g) {
-    uses_dots = !g.b_is_packed && prefers_dots(g.a, g.b, g.rows, g.columns, g.depth);
-    depth = g.depth <= kLongestChain || uses_dots ? g.depth : even_part(g.depth, kLongestChain);
+    width = width_of(g.packing);
+    const bool is_packed = g.packing != Packing::kNone;
+    uses_dots = !is_packed && prefers_dots(g.a, g.b, g.rows, g.columns, g.depth);
+    uses_pairs = g.packing == Packing::kPaired && g.a.column_stride == 1 && g.rows >= kPairedGroup;
+    depth = uses_dots ? g.depth : chain_length(g.depth);
+    b_depth = packed_row(g.depth, depth, g.packing);
     const int64_t budget = std::clamp<int64_t>(cache_sizes().l2, 256 << 10, 2 << 20) / 2 / sizeof(float);
-    rows = std::min(g.rows, std::max(kTileRows, budget / std::max<int64_t>(depth, 128)));
+    row_unit = uses_pairs ? kPairedGroup : 1;
+    const int64_t row_floats = uses_pairs ? kPairedStride : std::max<int64_t>(depth, 128);
+    rows = round_up(std::min(g.rows, std::max(kTileRows, budget / row_floats)), row_unit);
     holds_all_depth = rows * g.depth <= budget;
-    // Otherwise a tile would touch a new cache line at every step.
-    copies_a = std::abs(g.a.column_stride) > kLineFloats;
+    // With a long step, a tile would touch a new cache line for each element of a row.
+    copies_a = uses_pairs || std::abs(g.a.column_stride) > kLineFloats;
     // An odd count of lines spreads the rows over the cache's sets.
-    a_stride = copies_a ? round_up(depth, kLineFloats) | kLineFloats : 0;
-    b_size = g.b_is_packed || uses_dots ? 0 : round_up(depth * panel_stride(g.columns), kLineFloats);
+    a_stride = uses_pairs ? kPairedStride : copies_a ? round_up(depth, kLineFloats) | kLineFloats : 0;
+    b_size = is_packed || uses_dots ? 0 : round_up(depth * panel_stride(g.columns), kLineFloats);
   }
 
   int64_t scratch_floats() const { return b_size + rows * a_stride; }
 
+  int64_t width;
   int64_t rows;
+  int64_t row_unit;  ///< Blocks start at multiples of it.
   int64_t depth;
+  int64_t b_depth;  ///< The rows of a packed panel.
   bool uses_dots;
+  bool uses_pairs;
   bool holds_all_depth;
   bool copies_a;
   int64_t a_stride;
@@ -54,7 +76,7 @@ struct Task {
   float* scratch;
 
   void run() const {
-    const int64_t width = panel_width();
+    const int64_t width = blocking.width;
     if (blocking.depth == g.depth || (blocking.holds_all_depth && !blocking.copies_a)) {
       // Packed weights are read in the order in which they lie.
       const Matrix first_a = block_of_a(0);
@@ -79,15 +101,18 @@ struct Task {
 
   int64_t depth_at(int64_t k) const { return std::min(blocking.depth, g.depth - k); }
 
+  int64_t stride_at(int64_t j) const { return std::min(blocking.width, packed_size(1, g.columns - j)); }
+
   Matrix block_of_a(int64_t k) const {
-    if (!blocking.copies_a) return g.a.from(0, k);
+    if (blocking.uses_pairs) prepare_paired_rows(g.a.from(0, k), g.rows, depth_at(k), scratch);
+    if (blocking.uses_pairs || !blocking.copies_a) return g.a.from(0, k);
     float* copy = scratch + blocking.b_size;
     pack_rows(g.a.from(0, k), g.rows, depth_at(k), copy, blocking.a_stride);
     return {copy, blocking.a_stride};
   }
 
   const float* packed_at(int64_t k, int64_t j) const {
-    return g.b.data + j * g.depth + k * panel_stride(g.columns - j);
+    return g.b.data + j * blocking.b_depth + packed_row(k, blocking.depth, g.packing) * stride_at(j);
   }
 
   // Packing pays once a panel is read often, unless its rows already lie close together.
@@ -100,21 +125,22 @@ struct Task {
   // Multiplies by the part of B at (k, j), while fetching the one at (next_k, next_j).
   void step(Matrix a, int64_t k, int64_t j, int64_t next_k, int64_t next_j) const {
     PanelProduct p{.rows = g.rows,
-                   .columns = std::min(panel_width(), g.columns - j),
+                   .columns = std::min(blocking.width, g.columns - j),
                    .depth = depth_at(k),
                    .a = a,
-                   .b_stride = panel_stride(g.columns - j),
+                   .b_stride = stride_at(j),
                    .c = g.c + j,
                    .c_stride = g.c_stride,
                    .accumulate = g.accumulate || k > 0,
                    .epilogue = epilogue_at(k).from(0, j)};
-    if (g.b_is_packed) {
+    if (g.packing != Packing::kNone) {
       p.b = packed_at(k, j);
       if (next_k < g.depth && next_j < g.columns) {
         p.upcoming = packed_at(next_k, next_j);
-        p.upcoming_size = depth_at(next_k) * panel_stride(g.columns - next_j);
+        p.upcoming_size = packed_row(depth_at(next_k), blocking.depth, g.packing) * stride_at(next_j);
       }
-      return multiply_panel(p);
+      if (g.packing == Packing::kPanels) return multiply_panel(p);
+      return multiply_paired(p, blocking.uses_pairs ? scratch : nullptr);
     }
     const Matrix b = g.b.from(k, j);
     if (blocking.uses_dots) {
@@ -147,6 +173,27 @@ struct Task {
 
 }  // namespace
 
+int64_t packed_depth(int64_t depth, Packing packing) {
+  return packed_row(depth, chain_length(depth), packing);
+}
+
+void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, float* packed) {
+  const int64_t width = width_of(packing);
+  const int64_t chain = chain_length(depth);
+  const int64_t grain = grain_for(static_cast<double>(depth * width) / 2);
+  parallel_for(ceil_div(columns, width), grain, [&](int64_t begin, int64_t end) {
+    for (int64_t k = 0; k < depth; k += chain) {
+      const int64_t rows = std::min(chain, depth - k);
+      for (int64_t j = begin * width; j < end * width; j += width) {
+        const int64_t stride = std::min(width, packed_size(1, columns - j));
+        float* panel = packed + j * packed_depth(depth, packing) + packed_row(k, chain, packing) * stride;
+        pack_rows(b.from(k, j), rows, std::min(width, columns - j), panel, stride);
+        if (packing == Packing::kPaired) balance_panel(panel, rows, stride);
+      }
+    }
+  });
+}
+
 int64_t gemm_scratch_bytes(const Gemm& product) {
   return thread_count() * Blocking(product).scratch_floats() * static_cast<int64_t>(sizeof(float));
 }
@@ -159,7 +206,7 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
                 std::byte* scratch) {
   if (count == 0 || first.rows == 0 || first.columns == 0) return;
   const Blocking blocking(first);
-  const int64_t width = panel_width();
+  const int64_t width = blocking.width;
   const int64_t panels = ceil_div(first.columns, width);
   // Loading B takes about as long as four rows do.
   const double nanoseconds = static_cast<double>(count) * static_cast<double>(first.rows + 4) *
@@ -169,9 +216,9 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
 
   // Threads share rows if that leaves each enough to pay for reading, or packing, all of B.
   int64_t row_blocks = ceil_div(first.rows, blocking.rows);
-  const int64_t enough_rows = panels < threads ? 1 : first.b_is_packed ? 48 : 128;
+  const int64_t enough_rows = panels < threads ? 1 : first.packing != Packing::kNone ? 48 : 128;
   if (count < threads && first.rows >= threads * enough_rows) row_blocks = round_up(row_blocks, threads);
-  const int64_t block_rows = ceil_div(first.rows, row_blocks);
+  const int64_t block_rows = round_up(ceil_div(first.rows, row_blocks), blocking.row_unit);
   row_blocks = ceil_div(first.rows, block_rows);
 
   // Small tasks let a thread that is ahead help, but each has to bring its block of A into the cache anew.

@@ -7,14 +7,25 @@
 
 namespace ebb::kernels {
 
-/// C = epilogue(A B) in float32. The order of each sum depends on the sizes and strides alone.
+enum class Packing : uint8_t {
+  kNone,
+  kPanels,
+  kPaired,  ///< For the faster products of paired.h.
+};
+
+/// A packed matrix takes `packed_size(packed_depth(depth, packing), columns)` floats.
+int64_t packed_depth(int64_t depth, Packing packing);
+/// Uses all threads.
+void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, float* packed);
+
+/// C = epilogue(A B) in float32. The order of each sum depends on neither threads nor caches.
 struct Gemm {
   int64_t rows = 0;
   int64_t columns = 0;
   int64_t depth = 0;
   Matrix a;
   Matrix b;
-  bool b_is_packed = false;  ///< If so, `b.data` comes from `pack_panels`, and its strides are unused.
+  Packing packing = Packing::kNone;  ///< Of B. If it is packed, its strides are unused.
   float* c = nullptr;
   int64_t c_stride = 0;
   bool accumulate = false;  ///< Whether C's present values are added to the sums.

@@ -65,6 +65,7 @@ struct PanelProduct {
   /// segments * depth rows, each of which can be read up to a multiple of `panel_lanes` columns.
   const float* b = nullptr;
   int64_t b_stride = 0;
+  const float* b_scales = nullptr;  ///< If set, a row like those of B, by which its columns are multiplied.
 
   float* c = nullptr;
   int64_t c_stride = 0;

@@ -1,7 +1,5 @@
 #include "ops/products.h"
 
-#include "core/arithmetic.h"
-#include "core/parallel.h"
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
@@ -129,23 +127,15 @@ Tensors linear_batch(const Batch& batch) {
 
 // pack_matrix
 
-Types pack_shape(Operands in, const Attributes&) {
-  return Type{DType::kFloat32, {in[0].extent(0), kernels::packed_size(1, in[0].size(1))}};
+Types pack_shape(Operands in, const Attributes& attrs) {
+  const int64_t depth = kernels::packed_depth(in[0].size(0), attrs.as<PackAttrs>().packing);
+  return Type{DType::kFloat32, {depth, kernels::packed_size(1, in[0].size(1))}};
 }
 
 void pack_kernel(const Call& call) {
-  const Tensor& source = call.in[0];
-  const kernels::Matrix matrix{source.data<float>(), source.stride(0), source.stride(1)};
-  const int64_t depth = source.size(0);
-  const int64_t columns = source.size(1);
-  const int64_t width = kernels::panel_width();
-  float* packed = call.out[0].data<float>();
-  const int64_t grain = grain_for(static_cast<double>(depth * width) / 2);
-  parallel_for(ceil_div(columns, width), grain, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * width;
-    kernels::pack_panels(matrix.from(0, first), depth, std::min(end * width, columns) - first,
-                         packed + first * depth);
-  });
+  const Tensor& matrix = call.in[0];
+  kernels::pack_matrix({matrix.data<float>(), matrix.stride(0), matrix.stride(1)}, matrix.size(0),
+                       matrix.size(1), call.attrs.as<PackAttrs>().packing, call.out[0].data<float>());
 }
 
 // fused_linear. Only an addend may be overwritten, so `other` has two places.
@@ -158,7 +148,7 @@ const Tensor& other_of(Operands in) { return in[kAddend] ? in[kAddend] : in[kLat
 Types fused_linear_shape(Operands in, const Attributes& attrs) {
   const Tensor& x = in[0];
   const int64_t columns = attrs.as<FusedLinearAttrs>().columns;
-  const Dim& depth = in[1].extent(0);
+  const int64_t depth = attrs.as<FusedLinearAttrs>().depth;
   require(may_equal(x.extent(-1), depth), "matmul: cannot multiply {} by [{},{}]: {} != {}", x.shape(), depth,
           columns, x.extent(-1), depth);
   require_bias(in[2], columns);
@@ -178,8 +168,12 @@ Cost fused_linear_cost(const Usage& usage) {
 }
 
 StackedProduct fused_product(const Call& call) {
-  const bool is_packed = call.attrs.as<FusedLinearAttrs>().is_packed;
-  return {call.in[0], call.in[1], is_packed ? Right::kPacked : Right::kPlain, call.out[0]};
+  return {call.in[0], call.in[1], Right::kPlain, call.out[0], call.attrs.as<FusedLinearAttrs>().packing};
+}
+
+bool has_even_rows(const Call& call) {
+  const Tensor& out = call.out[0];
+  return out.rank() == 2 && out.stride(1) == 1;
 }
 
 void fused_linear_kernel(const Call& call) {
@@ -203,6 +197,7 @@ constexpr Operator kMatmul{.name = "matmul",
                            .widens_halves = true,
                            .gradient = matmul_gradient,
                            .saves_inputs = positions(0, 1),
+                           .bilinear = true,
                            .batch = batch_broadcasting};
 
 constexpr Operator kLinear{.name = "linear",
@@ -215,6 +210,7 @@ constexpr Operator kLinear{.name = "linear",
                            .widens_halves = true,
                            .gradient = linear_gradient,
                            .saves_inputs = positions(0, 1),
+                           .bilinear = true,
                            .batch = linear_batch};
 
 constexpr Operator kPackMatrix{.name = "pack_matrix",
@@ -232,7 +228,8 @@ constexpr Operator kFusedLinear{
     .scratch = [](const Call& call) { return fused_product(call).scratch_bytes(); },
     .row_major = positions(2, kAddend, kLateOperand),
     .widens_halves = true,
-    .overwrites = positions(kAddend)};
+    .overwrites = positions(kAddend),
+    .writes_strided = has_even_rows};
 
 FusedLinear FusedLinear::of(Operands in, const Attributes& attrs) {
   return {in[0], in[1], in[2], other_of(in), attrs.as<FusedLinearAttrs>()};

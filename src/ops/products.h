@@ -1,7 +1,7 @@
 #pragma once
 
 #include "ebb/ops/products.h"
-#include "kernels/panel.h"
+#include "kernels/gemm.h"
 #include "ops/operator.h"
 
 namespace ebb {
@@ -11,12 +11,18 @@ extern const Operator kMatmul;
 /// x [..., k], a weight [n, k] and an optional bias [n].
 extern const Operator kLinear;
 
-/// A float32 matrix [k, n] as panels for the active instruction set. The result is [k, n rounded up].
+struct PackAttrs {
+  kernels::Packing packing;
+
+  bool operator==(const PackAttrs&) const = default;
+};
+/// A float32 matrix as panels for the active instruction set, which pads both of its sizes a little.
 extern const Operator kPackMatrix;
 
 struct FusedLinearAttrs {
+  int64_t depth = 0;
   int64_t columns = 0;
-  bool is_packed = false;
+  kernels::Packing packing = kernels::Packing::kNone;
   kernels::Activation activation;
   kernels::Join join = kernels::Join::kAddBefore;
 
@@ -29,7 +35,7 @@ extern const Operator kFusedLinear;
 /// The operands of kFusedLinear by name. `matrix` and `bias` are float32 even if x is of a half type.
 struct FusedLinear {
   Tensor x;
-  Tensor matrix;  ///< [k, columns], or that packed.
+  Tensor matrix;  ///< [depth, columns], or that packed.
   Tensor bias;
   Tensor other;  ///< Of the result's type; joins as the attributes say.
   FusedLinearAttrs attrs;

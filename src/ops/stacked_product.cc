@@ -15,12 +15,14 @@ int64_t broadcast_stride(const Tensor& x, int64_t axis) {
 
 }  // namespace
 
-StackedProduct::StackedProduct(const Tensor& a, const Tensor& b, Right right, const Tensor& out)
+StackedProduct::StackedProduct(const Tensor& a, const Tensor& b, Right right, const Tensor& out,
+                               kernels::Packing packing)
     : a_(a), b_(b), out_(out) {
   first_.rows = a.rank() > 1 ? a.size(-2) : 1;
-  first_.columns = first_.c_stride = out.size(-1);
+  first_.columns = out.size(-1);
+  first_.c_stride = out.rank() == 2 && out.size(0) > 1 ? out.stride(0) : first_.columns;
   first_.depth = a.size(-1);
-  first_.b_is_packed = right == Right::kPacked;
+  first_.packing = packing;
   if (first_.depth == 0) {  // Neither operand has an element to point at.
     first_.rows = out.numel() / std::max<int64_t>(first_.columns, 1);
     first_.a = first_.b = {nullptr, 0, 0};

@@ -7,15 +7,18 @@
 
 namespace ebb {
 
-/// The operands of a product, seen as a stack of matrix products with a row-major result.
+/// The operands of a product, seen as a stack of matrix products.
+///
+/// The result is row-major, but if it is one float32 matrix its rows may lie further apart.
 ///
 /// Leading axes along which B stays the same become more rows of A wherever A's strides allow.
 class StackedProduct {
  public:
-  enum class Right : uint8_t { kPlain, kTransposed, kPacked };
+  enum class Right : uint8_t { kPlain, kTransposed };
 
   /// `a` may be a vector. Nothing is allocated, and no element is touched before `run`.
-  StackedProduct(const Tensor& a, const Tensor& b, Right right, const Tensor& out);
+  StackedProduct(const Tensor& a, const Tensor& b, Right right, const Tensor& out,
+                 kernels::Packing packing = kernels::Packing::kNone);
 
   int64_t scratch_bytes() const;
   /// `bias` may be undefined. The rest of the epilogue is for float32 only.

@@ -43,11 +43,11 @@ class GemmTest : public testing::Test {
     Gemm g{.rows = rows, .columns = columns, .depth = depth, .c_stride = stride, .accumulate = below(4) == 0};
     g.a = any_matrix(rows, depth, a);
     const Matrix plain_b = g.b = any_matrix(depth, columns, b);
-    Floats packed(packed_size(depth, columns) + 1);
-    if (below(3) == 0) {
-      pack_panels(plain_b, depth, columns, packed.data());
+    g.packing = below(2) ? Packing::kNone : below(3) ? Packing::kPaired : Packing::kPanels;
+    Floats packed(packed_size(packed_depth(depth, g.packing), columns) + 1);
+    if (g.packing != Packing::kNone) {
+      pack_matrix(plain_b, depth, columns, g.packing, packed.data());
       g.b = {packed.data()};
-      g.b_is_packed = true;
     }
     const Activation activations[] = {
         {}, {Activation::kRelu}, {Activation::kClamp, -1, 2}, {Activation::kTanh}};
@@ -140,6 +140,85 @@ TEST_F(GemmTest, RowsOfACanBeGathered) {
   }
 }
 
+// Pairs lose digits where large elements of A meet only small ones of B, so they must stand aside there.
+class PairedTest : public GemmTest {
+ protected:
+  static constexpr int64_t kRows = 21, kColumns = 70, kDepth = 601;
+
+  // Each error must be small beside the sum's own terms, and special values must be the plain sum's.
+  void check_each_sum() {
+    Floats packed(packed_size(packed_depth(kDepth, Packing::kPaired), kColumns)), c(kRows * kColumns);
+    pack_matrix({b_.data(), kColumns}, kDepth, kColumns, Packing::kPaired, packed.data());
+    const Gemm g{.rows = kRows,
+                 .columns = kColumns,
+                 .depth = kDepth,
+                 .a = {a_.data(), kDepth},
+                 .b = {packed.data()},
+                 .packing = Packing::kPaired,
+                 .c = c.data(),
+                 .c_stride = kColumns};
+    Floats scratch(gemm_scratch_bytes(g) / sizeof(float));
+    gemm(g, reinterpret_cast<std::byte*>(scratch.data()));
+    for (int64_t n = 0; n < kRows * kColumns; ++n) {
+      double sum = 0, squares = 0;
+      for (int64_t k = 0; k < kDepth; ++k) {
+        const double term = double{a(n / kColumns, k)} * b(k, n % kColumns);
+        sum += term;
+        squares += term * term;
+      }
+      if (std::isfinite(sum)) {
+        ASSERT_NEAR(c[n], sum, 3e-5 * std::sqrt(squares)) << "at " << n;
+      } else {
+        ASSERT_TRUE(std::isnan(sum) ? std::isnan(c[n]) : c[n] == sum) << c[n] << " at " << n;
+      }
+    }
+  }
+
+  float& a(int64_t i, int64_t k) { return a_[i * kDepth + k]; }
+  float& b(int64_t k, int64_t j) { return b_[k * kColumns + j]; }
+  void scale_feature(int64_t k, float factor) {
+    for (int64_t i = 0; i < kRows; ++i) a(i, k) *= factor;
+    for (int64_t j = 0; j < kColumns; ++j) b(k, j) /= factor;
+  }
+
+  Floats a_ = noise(kRows * kDepth);
+  Floats b_ = noise(kDepth * kColumns);
+};
+
+TEST_F(PairedTest, RowsAndColumnsOfAnySize) {
+  constexpr float kSizes[] = {1, 0, 1e-9F, 3e8F, 1e-3F, 1, 1, 1, 1, 1e-25F, 1e25F};
+  for (int64_t k = 0; k < kDepth; ++k) {
+    for (int64_t i = 0; i < kRows; ++i) a(i, k) *= kSizes[i % 11];
+    for (int64_t j = 0; j < kColumns; ++j) b(k, j) *= kSizes[j % 5];
+  }
+  check_each_sum();
+}
+
+TEST_F(PairedTest, FeaturesOfVeryDifferentSizes) {
+  for (const int64_t period : {601, 100, 10, 6, 3, 2}) {
+    for (const float factor : {10.0F, 60.0F, 1e3F, 1e6F, 1e-6F}) {
+      a_ = noise(kRows * kDepth);
+      b_ = noise(kDepth * kColumns);
+      for (int64_t k = 0; k < kDepth; k += period) scale_feature(k, factor);
+      ASSERT_NO_FATAL_FAILURE(check_each_sum()) << "every " << period << " times " << factor;
+    }
+  }
+}
+
+TEST_F(PairedTest, StructuredWeights) {
+  for (int64_t k = 0; k < kDepth; ++k) b(k, 40) = k == 7 ? 1 : 0;
+  for (int64_t i = 0; i < kRows; ++i) a(i, 7) = 1e-12F;
+  check_each_sum();
+}
+
+TEST_F(PairedTest, InfinitiesAndNaN) {
+  a(2, 0) = b(600, 3) = INFINITY;
+  a(9, 301) = b(5, 69) = NAN;
+  a(20, 4) = -INFINITY;
+  for (int64_t k = 0; k < kDepth; ++k) b(k, 33) = a(12, k) = 0;
+  check_each_sum();
+}
+
 TEST_F(GemmTest, ClampingKeepsNaN) {
   const float a[] = {NAN, INFINITY, -INFINITY}, b[] = {1};
   float packed[kMaxPanelWidth], c[3];
@@ -149,7 +228,7 @@ TEST_F(GemmTest, ClampingKeepsNaN) {
         .depth = 1,
         .a = {a, 1},
         .b = {packed},
-        .b_is_packed = true,
+        .packing = Packing::kPanels,
         .c = c,
         .c_stride = 1,
         .epilogue = {.activation = {Activation::kRelu}}},

@@ -14,11 +14,13 @@ void optimize(Graph& graph, const PassOptions& options) {
   // Recognise composite operators.
   recognize_norms(graph);
   recognize_activations(graph);
+  fuse_attention(graph);
 
   // Fold into weights, pack them, and fuse epilogues.
   fold_into_convolutions(graph);
   pack_convolutions(graph, options.winograd);
   fuse_convolution_epilogues(graph);
+  fuse_linear(graph, options);
 
   // Fuse what is left.
   fuse_lookups(graph);

@@ -1,0 +1,189 @@
+#include <cmath>
+
+#include "ebb/ops/elementwise.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "ops/apply.h"
+#include "ops/attention.h"
+#include "ops/binary.h"
+#include "ops/normalization.h"
+#include "ops/products.h"
+#include "ops/view.h"
+
+// Recognises softmax(masks(scale * Q K^T)) V, in the spellings that exporters have for it.
+namespace ebb {
+namespace {
+
+// Exporters add a position bias and a mask or two; the limit keeps the search linear.
+constexpr int kMostMasks = 4;
+
+Shape swapped(const Shape& shape) {
+  Shape result = shape;
+  std::swap(result[shape.rank() - 2], result.back());
+  return result;
+}
+
+// Strips multiplications by constant scalars from x, and gathers them in `scale`.
+Tensor unscaled(Tensor x, double& scale) {
+  while (true) {
+    const Node* node = fusible(x, kMul) ? producer(x) : fusible(x, kDiv);
+    if (!node) return x;
+    const size_t side = node->is(kMul) && scalar_value(node->inputs[0]) ? 1 : 0;
+    const std::optional<double> value = scalar_value(node->inputs[1 - side]);
+    if (!value || node->inputs[side].shape() != x.shape()) return x;
+    const double product = node->is(kMul) ? scale * *value : scale / *value;
+    if (!(std::abs(product) > 1e-12 && std::abs(product) < 1e12)) return x;
+    scale = product;
+    x = node->inputs[side];
+  }
+}
+
+// The input of a transposition of the last two axes, if x is one.
+Tensor transposed_from(const Tensor& x) {
+  const Node* node = produced_by(x, kPermute);
+  if (!node || x.rank() < 2) return {};
+  const Ints& order = node->attrs.as<PermuteAttrs>().order;
+  const bool swaps_last = order.back() == x.rank() - 2 && order[x.rank() - 2] == x.rank() - 1;
+  return swaps_last && std::is_sorted(order.begin(), order.end() - 2) ? node->inputs[0] : Tensor();
+}
+
+// The key, from its transpose. One exporter merges batch and heads to transpose it, which would cost a copy.
+Tensor key_from(const Tensor& columns) {
+  if (Tensor key = transposed_from(columns)) return key;
+  if (const Node* unmerging = produced_by(columns, kReshape)) {
+    const Tensor merged = transposed_from(unmerging->inputs[0]);
+    const Node* merging = merged ? produced_by(merged, kReshape) : nullptr;
+    if (merging && merging->inputs[0].shape() == swapped(columns.shape()) &&
+        merged.extent(-1) == columns.extent(-2) && merged.extent(-2) == columns.extent(-1)) {
+      return merging->inputs[0];
+    }
+  }
+  return transpose(columns, -2, -1);
+}
+
+// If x repeats each head of some [batch, heads, 1, length, depth] tensor, that tensor.
+Tensor repeated_heads(const Tensor& x) {
+  const Node* merging = produced_by(x, kReshape);
+  const Node* repeating = merging ? produced_by(merging->inputs[0], kExpand) : nullptr;
+  if (!repeating || x.rank() != 4 || repeating->outputs[0].rank() != 5) return {};
+  const Tensor& source = repeating->inputs[0];
+  const Shape& grouped = repeating->outputs[0].shape();
+  const bool only_repeats = source.shape() == grouped.with(2, 1);
+  return only_repeats && x.shape() == grouped.without(2).with(1, grouped[1] * grouped[2]) ? source : Tensor();
+}
+
+// What lies between the first product and the softmax, outermost first.
+struct Masking {
+  struct Step {
+    Tensor mask;  ///< A bias, or with `fill` a condition.
+    std::optional<double> fill;
+    bool fills_where_true = false;
+  };
+
+  /// Looks for the product behind `scores`, and changes nothing if there is none.
+  bool match(const Tensor& scores) {
+    double gathered = 1;
+    product = fusible(unscaled(scores, gathered), kMatmul);
+    if (product) {
+      scale = gathered;
+      return true;
+    }
+    if (steps.size() == kMostMasks) return false;
+    const auto through = [&](const Tensor& inner, Step step) {
+      steps.push_back(std::move(step));
+      if (match(inner)) return true;
+      steps.pop_back();
+      return false;
+    };
+    if (const Node* sum = fusible(scores, kAdd)) {
+      return through(sum->inputs[0], {sum->inputs[1]}) || through(sum->inputs[1], {sum->inputs[0]});
+    }
+    const Node* choice = fusible(scores, kWhere);
+    if (!choice || std::any_of(steps.begin(), steps.end(), [](const Step& step) { return step.fill; }))
+      return false;
+    const bool fills_where_true = !scalar_value(choice->inputs[2]);
+    const std::optional<double> fill = scalar_value(choice->inputs[fills_where_true ? 1 : 2]);
+    return fill &&
+           through(choice->inputs[fills_where_true ? 2 : 1], {choice->inputs[0], fill, fills_where_true});
+  }
+
+  const Node* product = nullptr;
+  double scale = 1;
+  std::vector<Step> steps;
+};
+
+// The softmax behind `weights`, which may pass through where(isnan(p), 0, p).
+const Node* softmax_behind(const Tensor& weights, AttentionAttrs& attrs) {
+  const Node* guard = fusible(weights, kWhere);
+  if (!guard) return fusible(weights, kSoftmax);
+  const Tensor& probabilities = guard->inputs[2];
+  const Node* test = fusible(guard->inputs[0], kNe);
+  if (!test || !same_value(test->inputs[0], probabilities) || !same_value(test->inputs[1], probabilities) ||
+      scalar_value(guard->inputs[1]) != 0.0 || probabilities.shape() != weights.shape() ||
+      value_of(probabilities)->uses != 3) {
+    return nullptr;
+  }
+  attrs.zeroed = kernels::ZeroedRows::kAll;
+  return produced_by(probabilities, kSoftmax);
+}
+
+Tensor expanded(const Tensor& x, const Shape& shape) { return x.shape() == shape ? x : expand(x, shape); }
+
+Tensors fuse(const Node& node) {
+  if (!node.is(kMatmul) || node.constant) return {};
+  const Tensor& result = node.outputs[0];
+  const Tensor& weights = node.inputs[0];
+  if (result.dtype() != DType::kFloat32 || result.rank() > 4) return {};
+  AttentionAttrs attrs;
+  const Node* softmax = softmax_behind(weights, attrs);
+  Masking masking;
+  if (!softmax || softmax->attrs.as<AxisAttrs>().axis != weights.rank() - 1 ||
+      !masking.match(softmax->inputs[0])) {
+    return {};
+  }
+  // A product with constant weights is better off packed, and scores shared by several values computed once.
+  if (is_constant(masking.product->inputs[1]) && masking.product->inputs[1].rank() == 2) return {};
+  if (weights.rank() != result.rank()) return {};
+
+  attrs.scale = masking.scale;
+  Tensor query = unscaled(masking.product->inputs[0], attrs.scale);
+  Tensor key = key_from(unscaled(masking.product->inputs[1], attrs.scale));
+  Tensor value = node.inputs[1];
+  Tensor bias, keep;
+  for (auto step = masking.steps.rbegin(); step != masking.steps.rend(); ++step) {
+    if (!step->fill) {
+      bias = bias ? bias + step->mask : step->mask;
+      continue;
+    }
+    keep = step->fills_where_true ? logical_not(step->mask) : step->mask;
+    attrs.fill = *step->fill;
+    if (bias) bias = where(keep, bias, 0);
+  }
+
+  // Whatever the products and masks broadcast becomes a view with zero strides.
+  const Shape leading = result.shape().slice(0, result.rank() - 2);
+  query = expanded(query, leading.followed_by({weights.extent(-2), query.extent(-1)}));
+  key = expanded(key, leading.followed_by({weights.extent(-1), key.extent(-1)}));
+  value = expanded(value, leading.followed_by({value.extent(-2), value.extent(-1)}));
+  const Tensor few_keys = repeated_heads(key);
+  const Tensor few_values = repeated_heads(value);
+  if (few_keys && few_values && few_keys.extent(1) == few_values.extent(1)) {
+    key = squeeze(few_keys, {2});
+    value = squeeze(few_values, {2});
+  }
+
+  Tensors in{query, key, value, bias, keep};
+  if (result.rank() == 4) return {apply(kAttention, in, attrs)};
+  for (Tensor& x : in) {
+    while (x && x.rank() < 4) x = unsqueeze(x, x.rank() == 3 ? 1 : 0);
+  }
+  return {reshape(apply(kAttention, in, attrs), result.shape())};
+}
+
+}  // namespace
+
+void fuse_attention(Graph& graph) {
+  rewrite(graph, [](const Node& node) { return fuse(node); });
+}
+
+}  // namespace ebb

@@ -1,0 +1,171 @@
+#include <cmath>
+
+#include "ebb/ops/elementwise.h"
+#include "ebb/ops/movement.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "kernels/paired.h"
+#include "ops/apply.h"
+#include "ops/binary.h"
+#include "ops/normalization.h"
+#include "ops/products.h"
+#include "ops/unary.h"
+#include "ops/view.h"
+
+// Products with a constant matrix take in the elementwise operators that follow them, and the matrix is
+// packed.
+namespace ebb {
+namespace {
+
+using kernels::Activation;
+using kernels::Join;
+using kernels::Packing;
+
+Tensor as_float(const Tensor& x) { return x ? to(x, DType::kFloat32) : x; }
+
+Tensors start_fusing(const Node& node) {
+  if (node.constant || !(node.is(kMatmul) || node.is(kLinear))) return {};
+  const Tensor& x = node.inputs[0];
+  const Tensor& weight = node.inputs[1];
+  if (!kFusedLinear.dtypes.contains(x.dtype()) || !is_constant(weight) || weight.rank() != 2 ||
+      !weight.shape().is_static()) {
+    return {};
+  }
+  const Tensor matrix = as_float(node.is(kLinear) ? transpose(weight, 0, 1) : weight);
+  const Tensor bias = node.is(kLinear) ? as_float(node.inputs[2]) : Tensor();
+  return {FusedLinear{.x = x, .matrix = matrix, .bias = bias, .attrs = {matrix.size(0), matrix.size(1)}}()};
+}
+
+// The product whose result is y and has no other use. Exporters flatten rows for Gemm and restore them
+// afterwards, so a reshape that keeps the columns may lie between.
+class Product {
+ public:
+  explicit Product(const Tensor& y) : shape_(y.shape()) {
+    const Node* reshaping = fusible(y, kReshape);
+    const Node* node = fusible(reshaping ? reshaping->inputs[0] : y, kFusedLinear);
+    if (node && y.rank() > 0 && y.extent(-1) == node->outputs[0].extent(-1)) {
+      linear = FusedLinear::of(node->inputs, node->attrs);
+    }
+  }
+
+  explicit operator bool() const { return linear.x.defined() && linear.attrs.packing == Packing::kNone; }
+  /// True while nothing but sums has been taken in.
+  bool is_additive() const {
+    return linear.attrs.activation.kind == Activation::kNone && linear.attrs.join == Join::kAddBefore;
+  }
+  bool is_scalable() const { return is_additive() && !linear.other; }
+
+  /// `factor` is a constant with one element, or one for each column.
+  void scale(const Tensor& factor) {
+    linear.matrix = linear.matrix * factor;
+    if (linear.bias) linear.bias = linear.bias * factor;
+  }
+  void shift(const Tensor& term) {
+    linear.bias = linear.bias ? linear.bias + term : contiguous(expand(term, {linear.attrs.columns}));
+  }
+
+  Tensors emit() {
+    const Shape rows = shape_.with(shape_.rank() - 1, linear.x.extent(-1));
+    if (linear.x.shape() != rows) {
+      const Node* flattening = produced_by(linear.x, kReshape);
+      const bool undoes = flattening && flattening->inputs[0].shape() == rows;
+      linear.x = undoes ? flattening->inputs[0] : reshape(linear.x, rows);
+    }
+    if (linear.other && linear.other.shape() != shape_) linear.other = reshape(linear.other, shape_);
+    return {linear()};
+  }
+
+  FusedLinear linear;
+
+ private:
+  Shape shape_;
+};
+
+bool is_row_constant(const Tensor& x) {
+  return is_constant(x) && (x.rank() == 0 || x.shape().numel() == x.extent(-1));
+}
+Tensor as_row(const Tensor& x) { return as_float(reshape(x, {x.shape().numel()})); }
+
+// Moving any other scalar into the weights could overflow them, or turn an infinity into NaN.
+bool is_safe_factor(const Tensor& x) {
+  const std::optional<double> value = scalar_value(x);
+  return !value || (std::abs(*value) > 1e-12 && std::abs(*value) < 1e12);
+}
+
+Tensors fuse_arithmetic(const Node& node, size_t side) {
+  const Tensor& y = node.inputs[side];
+  const Tensor& operand = node.inputs[1 - side];
+  Product product(y);
+  if (!product || y.shape() != node.outputs[0].shape()) return {};
+  FusedLinear& linear = product.linear;
+
+  if (is_row_constant(operand)) {
+    if ((node.is(kAdd) || node.is(kSub)) && product.is_additive()) {
+      product.shift(node.is(kAdd) ? as_row(operand) : -as_row(operand));
+      return product.emit();
+    }
+    if ((node.is(kMul) || node.is(kDiv)) && product.is_scalable() && is_safe_factor(operand)) {
+      product.scale(node.is(kMul) ? as_row(operand) : reciprocal(as_row(operand)));
+      return product.emit();
+    }
+  }
+  if (!(node.is(kAdd) || node.is(kMul)) || linear.other || operand.shape() != y.shape()) return {};
+  linear.attrs.join = node.is(kMul)           ? Join::kMultiplyAfter
+                      : product.is_additive() ? Join::kAddBefore
+                                              : Join::kAddAfter;
+  linear.other = operand;
+  return product.emit();
+}
+
+Tensors fuse_batch_norm(const Node& node) {
+  const auto& attrs = node.attrs.as<BatchNormAttrs>();
+  const Tensors& in = node.inputs;
+  Product product(in[0]);
+  if (!product || !product.is_scalable() || attrs.training || in[0].rank() != 2) return {};
+  if (!std::all_of(in.begin() + 1, in.end(), [](const Tensor& x) { return !x || is_constant(x); })) return {};
+  const Tensor normaliser = rsqrt(as_float(in[2]) + attrs.eps);
+  product.shift(-as_float(in[1]));
+  product.scale(in[3] ? normaliser * as_float(in[3]) : normaliser);
+  if (in[4]) product.shift(as_float(in[4]));
+  return product.emit();
+}
+
+Tensors fuse_epilogue(const Node& node) {
+  if (node.is(kBatchNorm)) return fuse_batch_norm(node);
+  if (node.is(kSub) || node.is(kDiv)) return fuse_arithmetic(node, 0);
+  if (node.is(kAdd) || node.is(kMul)) {
+    const Tensors fused = fuse_arithmetic(node, 1);
+    return fused.empty() ? fuse_arithmetic(node, 0) : fused;
+  }
+  const std::optional<Activation> activation = as_activation(*node.op, node.inputs, node.attrs);
+  if (!activation) return {};
+  Product product(node.inputs[0]);
+  if (!product || !product.is_additive()) return {};
+  product.linear.attrs.activation = *activation;
+  return product.emit();
+}
+
+Tensors pack_weights(const Node& node, const PassOptions& options) {
+  if (!node.is(kFusedLinear)) return {};
+  FusedLinear linear = FusedLinear::of(node.inputs, node.attrs);
+  if (linear.attrs.packing != Packing::kNone) return {};
+  if (linear.attrs.columns <= 2) {  // Padded to a vector, the weights would be mostly zeros.
+    linear.matrix = transpose(contiguous(transpose(linear.matrix, 0, 1)), 0, 1);
+  } else {
+    const bool pairs = options.winograd && kernels::pairing_pays(linear.attrs.depth, linear.attrs.columns);
+    linear.attrs.packing = pairs ? Packing::kPaired : Packing::kPanels;
+    linear.matrix = apply(kPackMatrix, {linear.matrix}, PackAttrs{linear.attrs.packing});
+  }
+  return {linear()};
+}
+
+}  // namespace
+
+void fuse_linear(Graph& graph, const PassOptions& options) {
+  rewrite(graph, [](const Node& node) { return start_fusing(node); });
+  rewrite(graph, [](const Node& node) { return fuse_epilogue(node); });
+  rewrite(graph, [&](const Node& node) { return pack_weights(node, options); });
+  merge_common_code(graph);  // Layers that share weights share the packed ones too.
+}
+
+}  // namespace ebb

@@ -1,0 +1,171 @@
+"""The spellings of attention become one operator, which answers as the plain graph does."""
+
+import numpy as np
+import pytest
+from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
+
+import ebb
+from small_models import small_model
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+B, H, L, S, D = 2, 4, 53, 21, 8
+
+
+class Builder:
+    """`g.Add(a, b)` adds a node and returns its result's name. Anything but a name becomes a constant."""
+
+    def __init__(self):
+        self.nodes, self.weights = [], {}
+
+    def constant(self, value):
+        name = f"c{len(self.weights)}"
+        self.weights[name] = np.float32(value) if isinstance(value, float) else np.array(value)
+        return name
+
+    def __getattr__(self, op):
+        def add(*operands, **attributes):
+            names = [x if isinstance(x, str) else self.constant(x) for x in operands]
+            self.nodes.append(make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
+            return self.nodes[-1].output[0]
+
+        return add
+
+    def scores(self, key="k"):
+        return self.MatMul("q", self.Transpose(key, perm=[0, 1, 3, 2]))
+
+    def attend(self, scores, value="v"):
+        return self.MatMul(self.Softmax(scores), value)
+
+    def repeat_heads(self, x):
+        return self.Reshape(self.Expand(self.Unsqueeze(x, [2]), [B, 2, H // 2, S, D]), [B, H, S, D])
+
+
+def old_bert(g):
+    return g.attend(g.Add(g.Div(g.scores(), 2.5), "padding"))
+
+
+def old_gpt2(g):
+    return g.attend(g.Add("padding", g.Where("keep", g.Div(g.scores(), 2.5), -1e4)))
+
+
+def masked_fill(g):
+    return g.attend(g.Where("keep", -np.inf, g.Add(g.Mul(0.3, g.scores()), "bias")))
+
+
+def two_biases(g):
+    return g.attend(g.Add(g.Add(g.scores(), "bias"), "padding"))
+
+
+def guarded(g, columns, replacement=0.0):
+    weights = g.Softmax(g.Add(g.MatMul(g.Mul("q", 0.6), g.Mul(columns, 0.6)), "bias"))
+    return g.MatMul(g.Where(g.IsNaN(weights), replacement, weights), "v")
+
+
+def torchscript(g):
+    return guarded(g, g.Transpose("k", perm=[0, 1, 3, 2]))
+
+
+def dynamo(g):
+    return guarded(g, g.Reshape(g.Transpose(g.Reshape("k", [-1, S, D]), perm=[0, 2, 1]), [B, H, D, S]))
+
+
+def grouped_heads(g):
+    key, value = (g.repeat_heads(g.Slice(x, [0], [2], [1])) for x in "kv")
+    return g.attend(g.scores(key), value)
+
+
+def shared_keys(g):
+    return g.attend(g.scores(g.Slice("k", [0, 0], [1, 1], [0, 1])))
+
+
+def mask_adds_rows(g):
+    return g.attend(g.Add(g.MatMul(g.Slice("q", [0], [1], [2]), g.Transpose("k", perm=[0, 1, 3, 2])), "bias"))
+
+
+def merged_batch(g):
+    q, k, v, bias = (
+        g.Reshape(x, [B * H, n, -1]) for x, n in zip(["q", "k", "v", "bias"], [L, S, S, L], strict=True)
+    )
+    return g.attend(g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), bias), v)
+
+
+def another_axis(g):
+    return g.MatMul(g.Softmax(g.scores(), axis=2), "v")
+
+
+def weights_used_again(g):
+    weights = g.Softmax(g.scores())
+    return g.Add(g.MatMul(weights, "v"), g.ReduceMax(weights, [-1]))
+
+
+def scaled_by_a_tensor(g):
+    return g.attend(g.Mul(g.scores(), "padding"))
+
+
+def divided_into_a_scalar(g):
+    return g.attend(g.Div(1e-3, g.scores()))
+
+
+def another_replacement(g):
+    return guarded(g, g.Transpose("k", perm=[0, 1, 3, 2]), 1.0)
+
+
+def operators_of(spelling, spoil=lambda feeds: None):
+    random = np.random.default_rng(0)
+    shapes = {
+        "q": (B, H, L, D),
+        "k": (B, H, S, D),
+        "v": (B, H, S, D),
+        "bias": (B, H, L, S),
+        "padding": (B, 1, 1, S),
+    }
+    feeds = {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    feeds["keep"] = random.random((L, S)) < 0.7
+    feeds["keep"][3], feeds["keep"][4] = False, True
+    feeds["bias"][0, 1, 2] = -np.inf
+    spoil(feeds)
+    g = Builder()
+    result = spelling(g)
+    proto = small_model(g.nodes, {name: (x.dtype, x.shape) for name, x in feeds.items()}, [result], g.weights)
+    model = ebb.load(proto.SerializeToString())
+    expected = ReferenceEvaluator(proto).run(None, feeds)[0]
+    np.testing.assert_allclose(
+        model.run(feeds)[result], expected, rtol=1e-3, atol=1e-3 if spelling is old_gpt2 else 2e-5
+    )
+    return model._ops()
+
+
+SPELLINGS = [old_bert, old_gpt2, masked_fill, two_biases, torchscript, dynamo]
+SPELLINGS += [grouped_heads, shared_keys, mask_adds_rows, merged_batch]
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spellings_fuse(spelling):
+    operators = operators_of(spelling)
+    assert "attention" in operators
+    assert not {"matmul", "softmax", "mul", "div"} & set(operators)
+
+
+@pytest.mark.parametrize("spelling", [dynamo, grouped_heads])
+def test_reshapes_that_would_copy_are_removed(spelling):
+    assert "expand" not in operators_of(spelling)
+    assert "permute" not in operators_of(spelling)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [another_axis, weights_used_again, scaled_by_a_tensor, divided_into_a_scalar, another_replacement],
+)
+def test_near_misses_stay(spelling):
+    assert "attention" not in operators_of(spelling)
+
+
+@pytest.mark.parametrize("spelling", [old_bert, masked_fill, torchscript])
+@pytest.mark.parametrize("operand", ["q", "k", "v", "bias"])
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_special_values_spread_as_in_the_plain_graph(spelling, operand, special):
+    def spoil(feeds):
+        feeds[operand][1, 2, 5, 3] = special
+
+    operators_of(spelling, spoil)
