@@ -1,8 +1,7 @@
 # What the library needs. `make setup` installs all of it on Debian.
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(MINIZIP_LIBRARY minizip REQUIRED)
+find_library(ZIP_LIBRARY zip REQUIRED)
 
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
 find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)

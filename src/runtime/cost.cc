@@ -56,9 +56,6 @@ Counts count_node(const Node& node, const Bindings& bindings, const std::set<std
   return counts;
 }
 
-/// True if the step stands in for a view, which the planner chose to compute for these sizes.
-bool replaces_view(const Step& step) { return step.node && step.node->op->view && step.op != &kCopy; }
-
 Cost cost_of(const Step& step) { return cost_of_call(step.node, *step.op, {step.in, step.out, step.attrs}); }
 
 void add_plan(CostReport& report, const detail::ModelImpl& model, const Plan& plan) {
@@ -92,24 +89,29 @@ CostReport cost(const Model& model, const NamedShapes& shapes) {
       for_each_symbol(size, [&](const std::string& symbol) { open.insert(symbol); });
     }
   }
-  // Planning comes first, because it is what rejects sizes that the model cannot take.
-  const Plan plan = open.empty() ? program.dry_plan(input_shapes) : Plan();
-  std::unordered_map<const Node*, const Step*> replacements;
-  for (const Step& step : plan.steps) {
-    if (replaces_view(step)) replacements[step.node] = &step;
-  }
 
   CostReport report;
   report.memory.weights_bytes = program.weights_bytes();
+  std::unordered_map<const Node*, size_t> rows;
   for (const auto& node : program.graph().nodes) {
     if (node->constant) continue;
+    rows[node.get()] = report.nodes.size();
     blaming(node.get(), [&] {
-      const Step* step = replacements[node.get()];
-      const Counts counts = step ? counts_of(cost_of(*step)) : count_node(*node, bindings, open);
-      report.total += counts;
       report.nodes.push_back(
-          {node->name, std::string((step ? step->op : node->op)->name), node->kind, counts});
+          {node->name, std::string(node->op->name), node->kind, count_node(*node, bindings, open)});
+      report.total += report.nodes.back().counts;
     });
+  }
+
+  // Planning also rejects sizes that the model cannot take.
+  const Plan plan = open.empty() ? program.dry_plan(input_shapes) : Plan();
+  for (const Step& step : plan.steps) {
+    if (!step.node || !step.node->op->view || step.op == &kCopy) continue;
+    // For these sizes the planner chose a kernel over a view.
+    NodeCost& row = report.nodes[rows.at(step.node)];
+    row.op = step.op->name;
+    row.counts = counts_of(cost_of(step));
+    report.total += row.counts;
   }
   if (open.empty() && program.phases().size() == 1) add_plan(report, model.impl(), plan);
   return report;

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <ctime>
 #include <filesystem>
 #include <fstream>
 #include <optional>
@@ -27,14 +28,23 @@ namespace fs = std::filesystem;
 
 constexpr int kFileVersion = 1;
 
-/// The best of many short trials, since a busy machine can only make one slower.
+double thread_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + 1e-9 * static_cast<double>(now.tv_nsec);
+}
+
+/// The best of many short trials, since a busy machine can only make one slower. Work on one thread is not
+/// charged for the time that other processes had its core.
 double least_seconds(double budget, FunctionRef<void()> trial) {
   double least = INFINITY;
   const Stopwatch all;
   for (int trials = 0; trials < 4 || all.seconds() < budget; ++trials) {
+    const double start = thread_seconds();
     const Stopwatch one;
     trial();
-    least = std::min(least, one.seconds());
+    const double elapsed = one.seconds(), running = thread_seconds() - start;
+    least = std::min({least, elapsed, thread_count() == 1 && running > 0 ? running : elapsed});
   }
   return std::max(least, 1e-9);
 }
@@ -68,6 +78,7 @@ double measure_call() {
 }
 
 Machine measure() {
+  const ThreadLimit alone(1);
   Machine machine{.core_flops_per_second = measure_arithmetic(), .call_seconds = measure_call()};
   const auto storage = allocate_lasting_storage(Machine::kWorkingSets.back());
   std::memset(storage->data, 0, static_cast<size_t>(storage->bytes));

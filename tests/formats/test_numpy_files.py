@@ -125,7 +125,7 @@ BAD_FILES = [
     ("npy", shaped((10**10,)), "cut short"),
     ("npz", npy_bytes(X), "expected a .npz archive"),
     ("npz", GOOD[:-30], "cut short"),
-    ("npz", GOOD.replace(X.tobytes(), (X + 1).tobytes()), "checksum"),
+    ("npz", GOOD.replace(X.tobytes(), (X + 1).tobytes()), "damaged: CRC error"),
     ("npz", GOOD[:SIZE_FIELD] + b"\x00\x00\x00\x7f" + GOOD[SIZE_FIELD + 4 :], "cannot hold"),
     ("npz", archive(("x.npy", npy_bytes(X) + b"more")), "more bytes than its shape"),
     ("npz", archive(("x.npy", npy_bytes(X)), ("x", npy_bytes(X))), 'two arrays are named "x"'),

@@ -35,7 +35,7 @@ def test_the_command_writes_a_trace_and_a_page(cli, tmp_path):
     slices = [event for event in events if event["ph"] == "X"]
     assert [event["cat"] for event in slices] == [report["nodes"][e["node"]]["op"] for e in report["events"]]
     assert all(a["ts"] + a["dur"] <= b["ts"] for a, b in zip(slices, slices[1:], strict=False))  # noqa: RUF007
-    assert "http" not in (tmp_path / "page.html").read_text()
+    assert "://" not in (tmp_path / "page.html").read_text()
     assert "first run" in cli("profile", DIGITS, "--seconds", 0).stdout
 
 

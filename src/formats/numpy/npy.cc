@@ -9,7 +9,6 @@
 #include <charconv>
 #include <cstdio>
 #include <limits>
-#include <optional>
 #include <system_error>
 
 #include "core/allocator.h"
@@ -158,11 +157,29 @@ void make_native(std::span<std::byte> elements, const Header& header) {
   }
 }
 
-Ints column_major_strides(Ints sizes) {
-  std::reverse(sizes.begin(), sizes.end());
-  Ints strides = row_major_strides(sizes);
-  std::reverse(strides.begin(), strides.end());
-  return strides;
+/// Fills x from a stream whose first axis varies fastest, without holding a second copy. Returns the bytes
+/// read.
+int64_t read_transposed(Reader read, const Tensor& x) {
+  const int64_t width = item_size(x.dtype());
+  const Ints &sizes = x.sizes(), &strides = x.strides();
+  Ints index(sizes.size());
+  std::byte* place = x.bytes();
+  std::vector<std::byte> buffer(1 << 16);
+  for (int64_t done = 0; done < x.nbytes();) {
+    const int64_t wanted = std::min(std::ssize(buffer), x.nbytes() - done);
+    const auto count = static_cast<int64_t>(read(std::span(buffer).first(wanted)));
+    done += count;
+    if (count < wanted) return done;
+    for (int64_t offset = 0; offset < count; offset += width) {
+      std::copy_n(&buffer[offset], width, place);
+      size_t axis = 0;
+      for (; axis < sizes.size() && ++index[axis] == sizes[axis]; ++axis) {
+        place -= (std::exchange(index[axis], 0) - 1) * strides[axis] * width;
+      }
+      if (axis < sizes.size()) place += strides[axis] * width;
+    }
+  }
+  return x.nbytes();
 }
 
 }  // namespace
@@ -178,14 +195,15 @@ Tensor decode(Reader read, int64_t available, Content content) {
   require_elements(available);
   if (content == Content::kTypes) return placeholder(type);
 
-  Tensor x = allocate_tensor(type, header.fortran_order ? column_major_strides(header.sizes) : Ints());
+  Tensor x = allocate_tensor(type);
   const std::span elements(x.bytes(), static_cast<size_t>(bytes));
-  require_elements(bytes ? static_cast<int64_t>(read(elements)) : 0);
+  if (bytes > 0)
+    require_elements(header.fortran_order ? read_transposed(read, x) : static_cast<int64_t>(read(elements)));
   make_native(elements, header);
   return x;
 }
 
-void encode(const Tensor& x, Writer write) {
+Encoded encode(const Tensor& x) {
   std::string sizes;
   for (const int64_t size : x.sizes()) sizes += fmt::format("{}, ", size);
   std::string header =
@@ -197,12 +215,9 @@ void encode(const Tensor& x, Writer write) {
   header.resize(static_cast<size_t>(length), ' ');
   header.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(length), static_cast<char>(length >> 8)};
-  header = std::string(kMagic) + version_and_length + header;
-  write(std::as_bytes(std::span(header)));
-
-  Tensor dense = x;
-  if (!x.is_contiguous()) copy_elements(x, dense = allocate_tensor(type_of(x)));
-  write({dense.bytes(), static_cast<size_t>(dense.nbytes())});
+  Encoded array{std::string(kMagic) + version_and_length + header, x};
+  if (!x.is_contiguous()) copy_elements(x, array.elements = allocate_tensor(type_of(x)));
+  return array;
 }
 
 Tensor read_npy(const std::string& path, Content content) try {
@@ -229,7 +244,9 @@ Tensor load_npy(const std::string& path) { return numpy::read_npy(path, numpy::C
 
 void save_npy(const std::string& path, const Tensor& x) {
   AtomicFile file(path);
-  numpy::encode(x, [&](std::span<const std::byte> bytes) { file.write(bytes); });
+  const auto [header, elements] = numpy::encode(x);
+  file.write(header);
+  file.write({elements.bytes(), static_cast<size_t>(elements.nbytes())});
   file.commit();
 }
 

@@ -12,14 +12,19 @@ namespace ebb::numpy {
 
 /// Fills as much of a buffer as the stream has left, and returns how much that was.
 using Reader = FunctionRef<size_t(std::span<std::byte>)>;
-using Writer = FunctionRef<void(std::span<const std::byte>)>;
 
 /// With kTypes, only headers are read, and the tensors have no elements.
 enum class Content : uint8_t { kTypes, kElements };
 
-/// Decodes one array from a stream that holds at most `available` bytes.
+/// Decodes one array, into row-major order, from a stream that holds at most `available` bytes.
 Tensor decode(Reader read, int64_t available, Content content);
-void encode(const Tensor& x, Writer write);
+
+/// The two parts of a file. `elements` is row-major.
+struct Encoded {
+  std::string header;
+  Tensor elements;
+};
+Encoded encode(const Tensor& x);
 
 Tensor read_npy(const std::string& path, Content content);
 NamedTensors read_npz(const std::string& path, Content content);

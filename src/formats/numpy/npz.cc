@@ -1,9 +1,9 @@
-#include <minizip/unzip.h>
-#include <minizip/zip.h>
+#include <zip.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <filesystem>
+#include <list>
 #include <set>
 #include <system_error>
 
@@ -16,141 +16,142 @@ namespace ebb::numpy {
 namespace {
 
 constexpr std::string_view kSuffix = ".npy";
-constexpr size_t kMaxNameBytes = 0xffff;
-/// minizip counts the bytes of one call in an int.
-constexpr size_t kPiece = 1 << 24;
 
-class ArchiveReader {
- public:
-  explicit ArchiveReader(const std::string& path) {
-    std::error_code error;
-    file_bytes_ = std::filesystem::file_size(path, error);
-    require(!error, "cannot read it: {}", error.message());
-    errno = 0;
-    archive_.reset(unzOpen64(path.c_str()));
-    require(archive_ || errno != EACCES, "cannot read it: {}", std::generic_category().message(EACCES));
-    require(archive_ != nullptr, "expected a .npz archive, found another kind of file or one cut short");
-  }
+using Archive = std::unique_ptr<zip_t, decltype([](zip_t* archive) { zip_discard(archive); })>;
+using Member = std::unique_ptr<zip_file_t, decltype([](zip_file_t* member) { zip_fclose(member); })>;
 
-  NamedTensors read_all(Content content) {
-    unz_global_info64 archive{};
-    check(unzGetGlobalInfo64(archive_.get(), &archive));
-    NamedTensors tensors;
-    std::set<std::string> names;
-    std::string buffer(kMaxNameBytes, '\0');
-    for (uint64_t i = 0; i < archive.number_entry; ++i) {
-      check(i == 0 ? unzGoToFirstFile(archive_.get()) : unzGoToNextFile(archive_.get()));
-      unz_file_info64 member{};
-      check(unzGetCurrentFileInfo64(archive_.get(), &member, buffer.data(), buffer.size(), nullptr, 0,
-                                    nullptr, 0));
-      std::string name = buffer.substr(0, member.size_filename);
-      if (name.ends_with('/') && member.uncompressed_size == 0) continue;  // A folder.
-      if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-      require(names.insert(name).second, "two arrays are named {}", quote(name));
-      try {
-        tensors.emplace_back(name, read_member(member, content));
-      } catch (const Error& error) {
-        fail("array {}: {}", quote(name), error.what());
-      }
-    }
-    return tensors;
-  }
+[[noreturn]] void refuse_damaged(const char* reason) { fail("the archive is damaged: {}", reason); }
 
- private:
-  Tensor read_member(const unz_file_info64& member, Content content) {
-    require((member.flag & 1) == 0, "it is encrypted");
-    require(member.compression_method == 0 || member.compression_method == Z_DEFLATED,
-            "its compression method is {}; expected none or deflate", member.compression_method);
-    // What the directory claims must fit the file, so that a small file cannot ask for much memory.
-    constexpr uint64_t kBestDeflateRatio = 1032;
-    const uint64_t ratio = member.compression_method == 0 ? 1 : kBestDeflateRatio;
-    require(
-        member.compressed_size <= file_bytes_ && member.uncompressed_size <= member.compressed_size * ratio,
-        "it claims {} bytes, which the archive cannot hold", member.uncompressed_size);
-    file_bytes_ -= member.compressed_size;
+/// `room` is the bytes of the file that no member has claimed yet.
+Tensor read_member(zip_t* archive, const zip_stat_t& entry, uint64_t& room, Content content) {
+  require(entry.encryption_method == ZIP_EM_NONE, "it is encrypted");
+  require(entry.comp_method == ZIP_CM_STORE || entry.comp_method == ZIP_CM_DEFLATE,
+          "its compression method is {}; expected none or deflate", entry.comp_method);
+  // What the directory claims must fit the file, so that a small file cannot ask for much memory.
+  constexpr uint64_t kBestDeflateRatio = 1032;
+  const uint64_t ratio = entry.comp_method == ZIP_CM_STORE ? 1 : kBestDeflateRatio;
+  require(entry.comp_size <= room && entry.size <= entry.comp_size * ratio,
+          "it claims {} bytes, which the archive cannot hold", entry.size);
+  room -= entry.comp_size;
 
-    check(unzOpenCurrentFile(archive_.get()));
-    const auto reader = [&](std::span<std::byte> buffer) { return read(buffer); };
-    Tensor x = decode(reader, static_cast<int64_t>(member.uncompressed_size), content);
-    // The checksum is compared only once a member has been read to its end.
-    require(content == Content::kTypes || unzeof(archive_.get()) == 1, "it holds more bytes than its shape");
-    check(unzCloseCurrentFile(archive_.get()));
-    return x;
-  }
-
-  size_t read(std::span<std::byte> buffer) {
+  const Member member(zip_fopen_index(archive, entry.index, 0));
+  if (!member) refuse_damaged(zip_strerror(archive));
+  const auto read = [&](std::span<std::byte> buffer) {
+    constexpr size_t kPiece = 1 << 30;  // zlib counts in 32 bits.
     size_t filled = 0;
     while (filled < buffer.size()) {
-      const auto wanted = static_cast<unsigned>(std::min(buffer.size() - filled, kPiece));
-      const int count = unzReadCurrentFile(archive_.get(), buffer.data() + filled, wanted);
-      check(std::min(count, UNZ_OK));
+      const int64_t count =
+          zip_fread(member.get(), &buffer[filled], std::min(buffer.size() - filled, kPiece));
+      if (count < 0) refuse_damaged(zip_file_strerror(member.get()));
       if (count == 0) break;
       filled += static_cast<size_t>(count);
     }
     return filled;
-  }
+  };
+  Tensor x = decode(read, static_cast<int64_t>(entry.size), content);
+  // The checksum is compared by a read at the member's end.
+  std::byte extra{};
+  require(content == Content::kTypes || read({&extra, 1}) == 0, "it holds more bytes than its shape");
+  return x;
+}
 
-  static void check(int status) {
-    require(status != UNZ_CRCERROR, "the archive is damaged: a checksum differs");
-    require(status == UNZ_OK, "the archive is damaged");
-  }
+NamedTensors read_archive(const std::string& path, Content content) {
+  std::error_code error;
+  uint64_t room = std::filesystem::file_size(path, error);
+  require(!error, "cannot read it: {}", error.message());
+  int status = ZIP_ER_OK;
+  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &status));
+  require(status != ZIP_ER_OPEN, "cannot read it: {}", std::generic_category().message(errno));
+  require(archive != nullptr, "expected a .npz archive, found another kind of file or one cut short");
 
-  std::unique_ptr<void, int (*)(unzFile)> archive_{nullptr, unzClose};
-  uint64_t file_bytes_ = 0;  ///< Those that no member has claimed yet.
-};
+  NamedTensors tensors;
+  std::set<std::string> names;
+  for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
+    zip_stat_t entry;
+    if (zip_stat_index(archive.get(), i, 0, &entry) != 0) refuse_damaged(zip_strerror(archive.get()));
+    std::string name = entry.name;
+    if (name.ends_with('/') && entry.size == 0) continue;  // A folder.
+    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+    require(names.insert(name).second, "two arrays are named {}", quote(name));
+    try {
+      tensors.emplace_back(name, read_member(archive.get(), entry, room, content));
+    } catch (const Error& failure) {
+      fail("array {}: {}", quote(name), failure.what());
+    }
+  }
+  return tensors;
+}
 
 class ArchiveWriter {
  public:
   explicit ArchiveWriter(const std::string& path) : file_(path) {
-    // minizip's own stdio functions, on a stream that stays ours.
-    zlib_filefunc64_def io{};
-    fill_fopen64_filefunc(&io);
-    io.opaque = file_.stream();
-    io.zopen64_file = [](void* stream, const void*, int) { return stream; };
-    io.zclose_file = [](void*, void*) { return 0; };
-    archive_.reset(zipOpen2_64(path.c_str(), APPEND_STATUS_CREATE, nullptr, &io));
-    if (!archive_) file_.refuse();
+    zip_source_t* destination = zip_source_function_create(serve, this, nullptr);
+    archive_.reset(zip_open_from_source(destination, ZIP_CREATE | ZIP_TRUNCATE, nullptr));
+    if (!archive_) zip_source_free(destination);
+    require(archive_ != nullptr, "save_npz: cannot start an archive");
   }
 
   void add(const std::string& name, const Tensor& x) {
     const std::string member = name + std::string(kSuffix);
-    require(member.size() <= kMaxNameBytes && name.find('\0') == std::string::npos,
+    require(member.size() <= UINT16_MAX && name.find('\0') == std::string::npos,
             "save_npz: {} cannot name an array", quote(name));
-    constexpr uLong kNameIsUtf8 = 1 << 11;
-    zip_fileinfo info{};
-    info.tmz_date = {.tm_mday = 1, .tm_year = 1980};  // A fixed date: equal arrays give equal files.
-    const bool zip64 = x.nbytes() > (int64_t{1} << 31);
-    check(zipOpenNewFileInZip4_64(archive_.get(), member.c_str(), &info, nullptr, 0, nullptr, 0, nullptr,
-                                  /*method=*/0, /*level=*/0, /*raw=*/0, 0, 0, 0, nullptr, 0, 0, kNameIsUtf8,
-                                  zip64));
-    encode(x, [&](std::span<const std::byte> bytes) {
-      for (size_t done = 0; done < bytes.size(); done += kPiece) {
-        const auto count = static_cast<unsigned>(std::min(bytes.size() - done, kPiece));
-        check(zipWriteInFileInZip(archive_.get(), bytes.data() + done, count));
-      }
-    });
-    check(zipCloseFileInZip(archive_.get()));
+    Encoded& array = arrays_.emplace_back(encode(x));
+    const zip_buffer_fragment_t parts[] = {
+        {reinterpret_cast<uint8_t*>(array.header.data()), array.header.size()},
+        {reinterpret_cast<uint8_t*>(array.elements.bytes()), static_cast<uint64_t>(x.nbytes())}};
+    zip_source_t* source = zip_source_buffer_fragment(archive_.get(), parts, x.numel() > 0 ? 2 : 1, 0);
+    const int64_t index = zip_file_add(archive_.get(), member.c_str(), source, ZIP_FL_ENC_GUESS);
+    if (index < 0) zip_source_free(source);
+    require(index >= 0, "save_npz: cannot add {}: {}", quote(name), zip_strerror(archive_.get()));
+    zip_set_file_compression(archive_.get(), index, ZIP_CM_STORE, 0);
+    constexpr uint16_t kFirstDay = 1 << 5 | 1;  // A fixed date: equal arrays give equal files.
+    zip_file_set_dostime(archive_.get(), index, 0, kFirstDay, 0);
   }
 
   void commit() {
-    check(close(archive_.release()));
+    // libzip writes nothing for an archive without members.
+    if (arrays_.empty()) file_.write("PK\5\6" + std::string(18, '\0'));
+    if (zip_close(archive_.get()) != 0) {
+      errno = error_number_;
+      file_.refuse();
+    }
+    std::ignore = archive_.release();
     file_.commit();
   }
 
  private:
-  static int close(zipFile archive) { return zipClose(archive, nullptr); }
-  void check(int status) const {
-    if (status != ZIP_OK) file_.refuse();
+  /// Shows libzip the AtomicFile, as an empty file that it can write.
+  static zip_int64_t serve(void* writer, void* data, zip_uint64_t length, zip_source_cmd_t command) {
+    auto& self = *static_cast<ArchiveWriter*>(writer);
+    std::FILE* stream = self.file_.stream();
+    const auto checked = [&](int64_t result) {
+      if (result < 0) self.error_number_ = errno;
+      return result;
+    };
+    switch (command) {
+      case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+      case ZIP_SOURCE_WRITE:
+        return checked(std::fwrite(data, 1, length, stream) == length ? static_cast<int64_t>(length) : -1);
+      case ZIP_SOURCE_TELL_WRITE: return checked(ftello(stream));
+      case ZIP_SOURCE_SEEK_WRITE: {
+        const auto& seek = *static_cast<const zip_source_args_seek_t*>(data);
+        return checked(fseeko(stream, seek.offset, seek.whence));
+      }
+      case ZIP_SOURCE_ERROR: std::fill_n(static_cast<int*>(data), 2, ZIP_ER_WRITE); return 2 * sizeof(int);
+      default: return 0;
+    }
   }
 
   AtomicFile file_;
-  std::unique_ptr<void, int (*)(zipFile)> archive_{nullptr, close};
+  int error_number_ = EIO;
+  std::list<Encoded> arrays_;  ///< libzip reads them when the archive is closed.
+  Archive archive_;
 };
 
 }  // namespace
 
 NamedTensors read_npz(const std::string& path, Content content) try {
-  return ArchiveReader(path).read_all(content);
+  return read_archive(path, content);
 } catch (const Error& error) {
   fail("{}: {}", printable(path), error.what());
 }
@@ -163,11 +164,7 @@ NamedTensors load_npz(const std::string& path) { return numpy::read_npz(path, nu
 
 void save_npz(const std::string& path, const NamedTensors& tensors) {
   numpy::ArchiveWriter archive(path);
-  std::set<std::string_view> names;
-  for (const auto& [name, x] : tensors) {
-    require(names.insert(name).second, "save_npz: two arrays are named {}", quote(name));
-    archive.add(name, x);
-  }
+  for (const auto& [name, x] : tensors) archive.add(name, x);
   archive.commit();
 }
 
