@@ -5,6 +5,7 @@
 #include "formats/onnx/deferred.h"
 #include "formats/onnx/link.h"
 #include "formats/onnx/tensors.h"
+#include "formats/onnx/trainable.h"
 #include "formats/onnx/walk.h"
 
 namespace ebb {
@@ -63,7 +64,9 @@ class InputShapes {
 /// Traces the main graph. A node that cannot be traced is deferred, with all that depends on it.
 class Importer {
  public:
-  Importer(const Source& source, Graph& graph) : source_(source), walk_{read(source)}, tracer_(graph) {}
+  /// With `parameters`, trainable initializers become inputs and are listed there.
+  Importer(const Source& source, Graph& graph, std::vector<Initializer>* parameters)
+      : source_(source), parameters_(parameters), walk_{read(source)}, tracer_(graph) {}
 
   void run() {
     const GraphProto& graph = walk_.model->graph;
@@ -97,13 +100,22 @@ class Importer {
     }
   }
 
+  void add_parameters(const GraphProto& graph) {
+    for (const TensorProto* proto : find_trainable(graph, source_)) {
+      const Type type{dtype_from(proto->element_type), proto->dims};
+      parameters_->push_back({proto->name, type, reader_of(*proto, source_)});
+      walk_.stored[proto] = tracer_.add_input(proto->name, type);
+    }
+  }
+
   void add_stored_tensors(const GraphProto& graph) {
     const auto add = [&](const TensorProto& proto, const std::string& name) {
       tracer_.label(name, "Constant");
       walk_.stored[&proto] = import_tensor(proto, name, source_, tracer_);
     };
+    if (parameters_) add_parameters(graph);
     for (const TensorProto& initializer : graph.initializers) {
-      add(initializer, initializer.name);
+      if (!walk_.stored.contains(&initializer)) add(initializer, initializer.name);
       scope_.values[initializer.name] = walk_.stored[&initializer];
     }
     std::unordered_set<const FunctionProto*> functions;
@@ -155,6 +167,7 @@ class Importer {
   }
 
   const Source& source_;
+  std::vector<Initializer>* parameters_;
   Walk walk_;
   Tracer tracer_;
   const BoundAttributes no_arguments_;
@@ -164,24 +177,31 @@ class Importer {
   Names pending_;
 };
 
-Graph import_from(const Source& source) {
+Graph import_from(const Source& source, std::vector<Initializer>* parameters = nullptr) {
   const ScopedValue no_grad(modes().grad_enabled, false);
   Graph graph;
-  Importer(source, graph).run();
+  Importer(source, graph, parameters).run();
   return graph;
 }
 
-}  // namespace
-}  // namespace onnx
-
-Graph import_onnx(const std::string& path) {
+Graph import_file(const std::string& path, std::vector<Initializer>* parameters = nullptr) {
   try {
-    return onnx::import_from(onnx::Source(path));
+    return import_from(Source(path), parameters);
   } catch (const Error& error) {
     fail("{}: {}", printable(path), error.what());
   }
 }
 
+}  // namespace
+}  // namespace onnx
+
+TrainableGraph import_trainable(const std::string& path) {
+  TrainableGraph result;
+  result.graph = onnx::import_file(path, &result.parameters);
+  return result;
+}
+
+Graph import_onnx(const std::string& path) { return onnx::import_file(path); }
 Graph import_onnx(std::span<const std::byte> bytes) { return onnx::import_from(onnx::Source(bytes)); }
 
 }  // namespace ebb

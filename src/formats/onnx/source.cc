@@ -80,14 +80,14 @@ class Source::File {
     return bytes;
   }
 
-  ModelProto parse() const {
+  void inspect(Inspector inspector) const {
     const auto size = static_cast<size_t>(status_.st_size);
-    if (size == 0) return parse_model({});
+    if (size == 0) return inspector({});
     void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
     if (address == MAP_FAILED) fail("cannot map the file: {}", last_error());
     const auto unmap = [size](void* mapped) { ::munmap(mapped, size); };
     const std::unique_ptr<void, decltype(unmap)> mapping(address, unmap);
-    return parse_model({static_cast<const std::byte*>(address), size});
+    inspector({static_cast<const std::byte*>(address), size});
   }
 
  private:
@@ -106,7 +106,13 @@ Source::Source(const std::string& path) : path_(path) {
   }
 }
 
-ModelProto Source::parse() const { return file_ ? file_->parse() : parse_model(bytes_); }
+void Source::inspect(Inspector inspector) const { file_ ? file_->inspect(inspector) : inspector(bytes_); }
+
+ModelProto Source::parse() const {
+  ModelProto model;
+  inspect([&](std::span<const std::byte> file) { model = parse_model(file); });
+  return model;
+}
 
 ByteReader Source::reader(int64_t offset) const {
   if (file_)

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 
+#include "core/function_ref.h"
 #include "formats/onnx/proto.h"
 
 namespace ebb::onnx {
@@ -18,10 +19,14 @@ using ByteReader = std::function<void(std::span<std::byte> destination)>;
 /// pages would count as resident beside the copy.
 class Source {
  public:
+  using Inspector = FunctionRef<void(std::span<const std::byte> file)>;
+
   explicit Source(const std::string& path);
   explicit Source(std::span<const std::byte> bytes) : bytes_(bytes) {}
 
   ModelProto parse() const;
+  /// Lends the whole file for the duration of the call. Only the pages that are touched get read.
+  void inspect(Inspector inspector) const;
 
   /// Readers outlive the source.
   ByteReader reader(int64_t offset) const;

@@ -96,23 +96,14 @@ void widen_in_place(std::span<std::byte> bytes, ElementType element) {
 }
 
 Item import_dense(const TensorProto& proto, const std::string& name, const Source& source, Tracer& tracer) {
-  const ElementType element = element_type_from(proto.element_type);
-  const Type type{element.dtype, proto.dims};
-  const int64_t bytes = dense_bytes(element.dtype, proto.dims);
-  const int64_t length = element.bits ? ceil_div(bytes, 8 / element.bits) : bytes;
-  WeightReader read = [stored = stored_bytes(proto, type, length, source), element,
-                       length](std::span<std::byte> destination) {
-    stored(destination.first(static_cast<size_t>(length)));
-    if (element.bits) widen_in_place(destination, element);
-    if (element.dtype != DType::kBool) return;
-    for (std::byte& byte : destination) byte = static_cast<std::byte>(byte != std::byte{0});
-  };
-  if (bytes / item_size(element.dtype) > kSmallConstant) {
-    return {tracer.add_weight(name, type, std::move(read)), element.bits};
-  }
-  Tensor constant = Tensor::allocate(element.dtype, proto.dims);
+  const auto [dtype, bits] = element_type_from(proto.element_type);
+  WeightReader read = reader_of(proto, source);
+  const int64_t bytes = dense_bytes(dtype, proto.dims);
+  if (bytes / item_size(dtype) > kSmallConstant)
+    return {tracer.add_weight(name, {dtype, proto.dims}, std::move(read)), bits};
+  Tensor constant = Tensor::allocate(dtype, proto.dims);
   read({constant.bytes(), static_cast<size_t>(bytes)});
-  return {std::move(constant), element.bits};
+  return {std::move(constant), bits};
 }
 
 /// The indices are positions in the flattened tensor, or one row of coordinates for each value.
@@ -141,6 +132,30 @@ DType dtype_from(int64_t code) {
   require(element.bits == 0, "element type {} is supported only for quantised values inside a graph",
           kTypes[code].name);
   return element.dtype;
+}
+
+bool is_floating_code(int64_t code) {
+  if (code < 0 || code >= std::ssize(kTypes)) return false;
+  const std::optional<ElementType>& type = kTypes[code].type;
+  return type && is_floating(type->dtype);
+}
+
+int64_t raw_length(const TensorProto& proto) {
+  const auto [dtype, bits] = element_type_from(proto.element_type);
+  const int64_t bytes = dense_bytes(dtype, proto.dims);
+  return bits ? ceil_div(bytes, 8 / bits) : bytes;
+}
+
+WeightReader reader_of(const TensorProto& proto, const Source& source) {
+  const ElementType element = element_type_from(proto.element_type);
+  const int64_t length = raw_length(proto);
+  return [stored = stored_bytes(proto, {element.dtype, proto.dims}, length, source), element,
+          length](std::span<std::byte> destination) {
+    stored(destination.first(static_cast<size_t>(length)));
+    if (element.bits) widen_in_place(destination, element);
+    if (element.dtype != DType::kBool) return;
+    for (std::byte& byte : destination) byte = static_cast<std::byte>(byte != std::byte{0});
+  };
 }
 
 Item import_tensor(const TensorProto& proto, const std::string& name, const Source& source, Tracer& tracer) {

@@ -2,7 +2,7 @@
 
 #include "formats/onnx/operators/common.h"
 #include "ops/convolution.h"
-#include "ops/pad.h"
+
 #include "ops/pooling.h"
 
 namespace ebb::onnx {
@@ -150,7 +150,6 @@ Items import_global_lp_pool(const Context& node) {
   return norm(x, static_cast<double>(node.positive("p", 2)), axes_between(2, x.rank()), true);
 }
 
-/// The indices count within the size that the window implies. A larger `output_shape` pads that at the end.
 Items import_max_unpool(const Context& node) {
   const Tensor& x = node.input(0);
   const Pool pool = pool_of(node);
@@ -159,13 +158,9 @@ Items import_max_unpool(const Context& node) {
     shape[axis + 2] = (shape[axis + 2] - 1) * pool.window.strides[axis] + pool.kernel[axis] -
                       pool.window.pads_before[axis] - pool.window.pads_after[axis];
   }
-  const Tensor y =
-      reshape(scatter(zeros({shape.numel()}, x.dtype()), 0, flatten(node.input(1)), flatten(x)), shape);
-  if (!node.has_input(2)) return y;
-  Shape growth = node.sizes(2);
-  require(growth.rank() == x.rank(), "output_shape is {}; expected {} sizes", growth, x.rank());
-  for (int64_t axis = 0; axis < x.rank(); ++axis) growth[axis] = growth[axis] - shape[axis];
-  return pad_axes(y, Shape(shape.size(), 0), growth, PadMode::kConstant);
+  if (node.has_input(2)) shape = node.sizes(2);
+  require(shape.rank() == x.rank(), "output_shape is {}; expected {} sizes", shape, x.rank());
+  return reshape(scatter(zeros({shape.numel()}, x.dtype()), 0, flatten(node.input(1)), flatten(x)), shape);
 }
 
 /// Adds each tap of each block into the padded image, and then crops that.

@@ -82,16 +82,12 @@ Items import_clip_6(const Context& node) {
   return clamp(node.input(0), node.real("min", -kLargest), node.real("max", kLargest));
 }
 
-/// Constant bounds are passed as numbers, which lets the clamp fuse into a product or convolution.
 Items import_clip(const Context& node) {
   const Tensor& x = node.input(0);
   const Tensor low = node.scalar(1);
   const Tensor high = node.scalar(2);
   require_same_dtype("clamp", {x, low, high});
-  const auto bound = [](const Tensor& value) -> std::optional<Operand> {
-    if (!value) return {};
-    return value.has_data() && is_floating(value.dtype()) ? Operand(value.item<double>()) : Operand(value);
-  };
+  const auto bound = [](const Tensor& value) { return value ? std::optional<Operand>(value) : std::nullopt; };
   return low || high ? clamp(x, bound(low), bound(high)) : x;
 }
 
@@ -113,11 +109,7 @@ Items import_selu(const Context& node) {
   return node.real("gamma", 1.05070102F) * elu(node.input(0), node.real("alpha", 1.67326319F));
 }
 
-Items import_celu(const Context& node) {
-  const Tensor& x = node.input(0);
-  const double alpha = node.real("alpha", 1);
-  return where(gt(x, 0), x, alpha * expm1(x / alpha));
-}
+Items import_celu(const Context& node) { return celu(node.input(0), node.real("alpha", 1)); }
 
 Items import_hard_sigmoid(const Context& node) {
   return hardsigmoid(node.input(0), node.real("alpha", 0.2F), node.real("beta", 0.5F));
@@ -125,7 +117,7 @@ Items import_hard_sigmoid(const Context& node) {
 
 /// Above the threshold softplus(x) is x, to within the rounding of the dtype.
 Tensor exact_softplus(const Tensor& x) { return softplus(x, 1, x.dtype() == DType::kFloat64 ? 40 : 20); }
-Tensor mish(const Tensor& x) { return x * tanh(exact_softplus(x)); }
+
 Tensor softsign(const Tensor& x) { return x / (1 + abs(x)); }
 
 Tensor gelu_of(const Context& node) {

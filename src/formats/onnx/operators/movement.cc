@@ -174,7 +174,21 @@ Tensor pad_by_mode(const Context& node, const Shape& pads, const Ints& given_axe
     before[axes[i]] = pads[i];
     after[axes[i]] = pads[axes.size() + i];
   }
-  return pad_axes(x, before, after, mode, mode == PadMode::kConstant ? value : Tensor());
+  if (mode != PadMode::kConstant) return pad_axes(x, before, after, mode);
+  // Cropping at one end may reach into the padding at the other, so it comes last.
+  Shape starts = before;
+  Shape sizes = x.shape();
+  for (const int64_t axis : axes) {
+    sizes[axis] += before[axis] + after[axis];
+    starts[axis] = max_dim(-before[axis], 0);
+    before[axis] = max_dim(before[axis], 0);
+    after[axis] = max_dim(after[axis], 0);
+  }
+  Tensor y = pad_axes(x, before, after, mode, value);
+  for (const int64_t axis : axes) {
+    if (y.extent(axis) != sizes[axis]) y = narrow(y, axis, starts[axis], sizes[axis]);
+  }
+  return y;
 }
 
 Items import_pad_2(const Context& node) {

@@ -1,0 +1,171 @@
+#include "formats/onnx/trainable.h"
+
+#include <cmath>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "core/check.h"
+#include "formats/onnx/tensors.h"
+
+namespace ebb::onnx {
+namespace {
+
+bool is_any_of(const NodeProto& node, List<std::string_view> kinds) {
+  return std::find(kinds.begin(), kinds.end(), node.op_type) != kinds.end();
+}
+
+/// Whether the node only rearranges or converts this input.
+bool passes_on(const NodeProto& node, size_t input) {
+  if (node.op_type == "Cast") {
+    const auto is_floating_target = [](const AttributeProto& attribute) {
+      return attribute.name == "to" && !attribute.ints.empty() && is_floating_code(attribute.ints[0]);
+    };
+    return std::any_of(node.attributes.begin(), node.attributes.end(), is_floating_target);
+  }
+  return input == 0 && is_any_of(node, {"CastLike", "Expand", "Flatten", "Identity", "Reshape", "Slice",
+                                        "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze"});
+}
+
+/// The inputs at which an operator takes weights.
+Positions weight_inputs(const NodeProto& node) {
+  if (is_any_of(node, {"Einsum", "FusedGemm", "FusedMatMul", "Gemm", "MatMul"})) return kAllPositions;
+  if (is_any_of(node, {"BatchNormalization", "BiasGelu", "CausalConvWithState", "Conv", "ConvTranspose",
+                       "FastGelu", "FusedConv", "GemmFastGelu", "GroupNorm", "GroupNormalization",
+                       "InstanceNormalization", "LayerNormalization", "NhwcConv", "PRelu", "RMSNormalization",
+                       "SimplifiedLayerNormalization"})) {
+    return positions(1, 2);
+  }
+  if (is_any_of(node, {"BiasAdd", "BiasSplitGelu"})) return positions(1);
+  if (is_any_of(node, {"DeformConv", "GroupedMatMul"})) return positions(1, 3);
+  if (is_any_of(node, {"GRU", "LSTM", "RNN"})) return positions(1, 2, 3, 7);
+  if (is_any_of(node, {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}))
+    return positions(2, 3, 4);
+  if (node.op_type == "EmbedLayerNormalization") return positions(2, 3, 4, 5, 6);
+  if (node.op_type == "MultiHeadAttention") return positions(3);
+  if (node.op_type == "Attention" && !node.domain.empty()) return positions(1, 2);
+  return {};
+}
+
+/// What a value's uses say about it.
+struct Evidence {
+  bool is_weight = false;
+  bool is_bias = false;     ///< It is added to a product.
+  bool is_operand = false;  ///< It is added, multiplied, joined or looked up, as masks and scalars are too.
+  bool is_fixed = false;    ///< It is a running statistic, or makes angles.
+
+  void include(const Evidence& other) {
+    is_weight |= other.is_weight;
+    is_bias |= other.is_bias;
+    is_operand |= other.is_operand;
+    is_fixed |= other.is_fixed;
+  }
+};
+
+/// Gathers the evidence for all values in one backward sweep over a sorted graph and its subgraphs.
+class Survey {
+ public:
+  using Functions = std::map<const FunctionProto*, Survey>;
+
+  Survey(const GraphProto& graph, Functions& functions) { sweep(graph, functions); }
+
+  Evidence of(std::string_view name) const {
+    const auto found = evidence_.find(name);
+    return found == evidence_.end() ? Evidence() : found->second;
+  }
+
+ private:
+  void sweep(const GraphProto& graph, Functions& functions) {
+    for (const NodeProto& node : graph.nodes) {
+      if (node.op_type == "MatMul") products_.insert(node.outputs.begin(), node.outputs.end());
+    }
+    for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+      for (const AttributeProto& attribute : node->attributes) {
+        if (attribute.graph) sweep(*attribute.graph, functions);
+      }
+      if (node->function) {
+        note_call(*node, functions);
+      } else {
+        note_operator(*node);
+      }
+    }
+  }
+
+  void note_call(const NodeProto& node, Functions& functions) {
+    const GraphProto& body = node.function->body;
+    if (!functions.contains(node.function)) functions.emplace(node.function, Survey(body, functions));
+    for (size_t i = 0; i < std::min(node.inputs.size(), body.inputs.size()); ++i) {
+      evidence_[node.inputs[i]].include(functions.at(node.function).of(body.inputs[i].name));
+    }
+  }
+
+  void note_operator(const NodeProto& node) {
+    Evidence later;
+    bool makes_angles = is_any_of(node, {"Cos", "Sin"});
+    for (const std::string& output : node.outputs) {
+      later.include(of(output));
+      makes_angles |= angles_.contains(output);
+    }
+    const Positions weights = weight_inputs(node);
+    const auto is_product = [&](const std::string& name) { return products_.contains(name); };
+    const bool adds_to_product =
+        node.op_type == "Add" && std::any_of(node.inputs.begin(), node.inputs.end(), is_product);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      Evidence& evidence = evidence_[node.inputs[i]];
+      const bool is_passed_on = passes_on(node, i);
+      if (is_passed_on || node.op_type == "Concat") evidence.include(later);
+      if (makes_angles && (is_passed_on || is_any_of(node, {"Concat", "Cos", "Sin"})))
+        angles_.insert(node.inputs[i]);
+      evidence.include(
+          {.is_weight = weights.contains(i),
+           .is_bias = adds_to_product,
+           .is_operand = is_any_of(node, {"Add", "Concat", "Mul"}) || (node.op_type == "Gather" && i == 0),
+           .is_fixed = (node.op_type == "BatchNormalization" && i >= 3) ||
+                       (makes_angles && is_any_of(node, {"Cos", "Einsum", "MatMul", "Mul", "Sin"}))});
+    }
+  }
+
+  std::unordered_map<std::string_view, Evidence> evidence_;
+  std::set<std::string_view> products_;
+  std::set<std::string_view> angles_;
+};
+
+/// Masks hold hugely negative numbers, or nothing but zeros and ones.
+bool is_mask(const TensorProto& proto, const Source& source) {
+  constexpr int64_t kLargestMask = 1 << 22;
+  constexpr float kMasked = -9984;  // -10000, in bfloat16.
+  const DType dtype = dtype_from(proto.element_type);
+  const WeightReader read = reader_of(proto, source);
+  if (Shape(proto.dims).numel().value() > kLargestMask) return false;
+  const Tensor tensor = Tensor::allocate(dtype, proto.dims);
+  read({tensor.bytes(), static_cast<size_t>(tensor.nbytes())});
+  const std::vector<float> values = tensor.to_vector<float>();
+  const auto zeros = std::count(values.begin(), values.end(), 0.0F);
+  const auto ones = std::count(values.begin(), values.end(), 1.0F);
+  if (zeros > 0 && ones > 0 && zeros + ones == std::ssize(values)) return true;
+  return std::any_of(values.begin(), values.end(), [](float x) { return x <= kMasked || !std::isfinite(x); });
+}
+
+bool is_trainable(const TensorProto& proto, const Evidence& evidence, const Source& source) {
+  if (!is_floating_code(proto.element_type) || evidence.is_fixed || raw_length(proto) == 0) return false;
+  if (Shape(proto.dims).numel() == 1) return !proto.dims.empty() && (evidence.is_weight || evidence.is_bias);
+  return evidence.is_weight || (evidence.is_operand && !is_mask(proto, source));
+}
+
+}  // namespace
+
+std::vector<const TensorProto*> find_trainable(const GraphProto& graph, const Source& source) {
+  Survey::Functions functions;
+  const Survey survey(graph, functions);
+  std::vector<const TensorProto*> found;
+  for (const TensorProto& proto : graph.initializers) {
+    try {
+      if (is_trainable(proto, survey.of(proto.name), source)) found.push_back(&proto);
+    } catch (const Error& error) {
+      fail("tensor {}: {}", quote(proto.name), error.what());
+    }
+  }
+  return found;
+}
+
+}  // namespace ebb::onnx
