@@ -1,8 +1,7 @@
 #include "formats/onnx/deferred.h"
 
 #include "formats/onnx/walk.h"
-#include "ops/copy.h"
-#include "ops/interceptor.h"
+#include "graph/tracer.h"
 #include "ops/rules.h"
 
 namespace ebb::onnx {
@@ -48,17 +47,9 @@ Types deferred_shape(Operands /*in*/, const Attributes& attrs) {
   return attrs.as<DeferredAttrs>().region->types;
 }
 
-/// A result may be a view of an input, whose memory the plan will use again.
-Tensor own_copy(const Tensor& x) {
-  const Tensor copy = Tensor::allocate(x.dtype(), x.sizes());
-  copy_elements(x, copy);
-  return copy;
-}
-
 Tensors run_deferred(Operands in, const Attributes& attrs) {
   const Region& region = *attrs.as<DeferredAttrs>().region;
-  const ScopedValue eager(modes().tracer, nullptr);
-  const ScopedValue no_grad(modes().grad_enabled, false);
+
   Walk walk{region.model};
   for (const auto& [proto, slot] : region.stored) walk.stored[proto] = slot.unpack(in);
   Scope scope{walk, region.arguments};
@@ -82,7 +73,7 @@ Tensors run_deferred(Operands in, const Attributes& attrs) {
     if (result.tensor.dtype() != expected) {
       fail("the output {} is {}, but the model declares {}", quote(name), result.tensor.dtype(), expected);
     }
-    outputs.push_back(own_copy(result.tensor));
+    outputs.push_back(result.tensor);
   }
   return outputs;
 }
@@ -105,8 +96,6 @@ constexpr Operator kDeferred{.name = "deferred",
                              .pure = false};
 
 }  // namespace
-
-Shape any_rank() { return {Dim::symbol("...")}; }
 
 Tensors defer(std::vector<const NodeProto*> nodes, const Scope& scope, std::vector<std::string_view> outputs,
               const Types& types) {

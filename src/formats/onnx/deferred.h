@@ -5,9 +5,6 @@
 
 namespace ebb::onnx {
 
-/// The shape of a value whose rank is not known before a run.
-Shape any_rank();
-
 /// Records one operator that walks `nodes` in every run, on actual tensors, and gives the values `outputs`.
 /// It captures from `scope` whatever the nodes read but do not define.
 ///
