@@ -226,6 +226,7 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
 }
 
 Tensor addcmul(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& value) {
+  require(result_type(a, b) != DType::kBool, "addcmul: expected numbers, found bool tensors");
   return x + value * a * b;
 }
 
@@ -236,6 +237,8 @@ Tensor addcdiv(const Tensor& x, const Tensor& a, const Tensor& b, const Scalar& 
 }
 
 Tensor logaddexp(const Tensor& a, const Tensor& b) {
+  require(is_floating(result_type(a, b)), "logaddexp: expected floating tensors, found {} and {}", a.dtype(),
+          b.dtype());
   const Tensor a_leads = gt(a, b);
   const Tensor larger = where(a_leads, a, b);
   // Equal infinities have no difference, and are their own result.

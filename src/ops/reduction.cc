@@ -208,14 +208,14 @@ Tensor any(const Tensor& x, IntList dims, bool keepdim) {
 
 Tensor steadying_shift(const Tensor& x, IntList axes) {
   const ScopedValue no_grad(modes().grad_enabled, false);
-  const Tensor largest = apply(kAmax, {x}, ReduceAttrs{axes, true});
-  return where(isinf(largest), 0, largest);
+  return apply(kAmax, {x}, ReduceAttrs{axes, true});
 }
 
 Tensor logsumexp(const Tensor& x, IntList dims, bool keepdim) {
   const ReduceAttrs attrs = settings("logsumexp", x, dims, keepdim);
   const Tensor wide = widened(as_floating(x));
-  const Tensor shift = steadying_shift(wide, attrs.axes);
+  const Tensor largest = steadying_shift(wide, attrs.axes);
+  const Tensor shift = where(isinf(largest), 0, largest);
   const Tensor total = apply(kSum, {exp(wide - shift)}, attrs);
   const Tensor result = log(total) + reshape(shift, total.shape());
   return is_half(x.dtype()) ? to(result, x.dtype()) : result;

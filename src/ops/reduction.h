@@ -29,8 +29,8 @@ Dim reduced_count(const Shape& shape, IntList axes);
 Tensor accumulable(const Tensor& x);
 /// x moved one place along `axis`: it starts with `first`, and loses its last element.
 Tensor delayed(const Tensor& x, int64_t axis, double first);
-/// What to subtract from x so that `exp` cannot overflow: the maximum over `axes` where that is finite. It
-/// has no gradient, so it must cancel out of the result.
+/// The maximum over `axes`, to subtract from x so that `exp` cannot overflow. It has no gradient, so it must
+/// cancel out of the result.
 Tensor steadying_shift(const Tensor& x, IntList axes);
 
 OperatorList reduction_operators();
