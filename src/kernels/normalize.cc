@@ -88,18 +88,26 @@ HWY_INLINE void for_each_line(const SoftmaxLines lines, const Body& body) {
 template <class Line>
 HWY_INLINE void softmax_line(Line line, bool logarithmic, const float* x, float* y) {
   const Floats largest = line.max([&](int64_t i, auto at) EBB_LAMBDA { return at.load(x + i); });
+  const auto shifted = [&](int64_t i, auto at) EBB_LAMBDA { return at.pad(at.load(x + i) - largest, 0); };
+  if (logarithmic) {
+    // The maximum's own term, 1, is kept out of the sum, where it would absorb a confident model's tiny loss.
+    const Floats ties = line.sum([&](int64_t i, auto at) EBB_LAMBDA {
+      return hn::IfThenElseZero(shifted(i, at) == splat(0), splat(1));
+    });
+    const Floats rest = line.sum([&](int64_t i, auto at) EBB_LAMBDA {
+      return hn::IfThenZeroElse(shifted(i, at) == splat(0), math::exp_bounded(shifted(i, at)));
+    });
+    const Floats offset = math::log1p(rest + (ties - splat(1)));
+    line.each([&](int64_t i, auto at) EBB_LAMBDA { at.store(shifted(i, at) - offset, y + i); });
+    return;
+  }
   const Floats total = line.sum([&](int64_t i, auto at) EBB_LAMBDA {
-    const Floats power = math::exp_bounded(at.pad(at.load(x + i) - largest, 0));
-    if (!logarithmic) at.store(power, y + i);
+    const Floats power = math::exp_bounded(shifted(i, at));
+    at.store(power, y + i);
     return power;
   });
-  if (logarithmic) {
-    const Floats offset = math::log(total);
-    line.each([&](int64_t i, auto at) EBB_LAMBDA { at.store(at.load(x + i) - largest - offset, y + i); });
-  } else {
-    const Floats share = splat(1) / total;
-    line.each([&](int64_t i, auto at) EBB_LAMBDA { at.store(at.load(y + i) * share, y + i); });
-  }
+  const Floats share = splat(1) / total;
+  line.each([&](int64_t i, auto at) EBB_LAMBDA { at.store(at.load(y + i) * share, y + i); });
 }
 
 template <class Line>

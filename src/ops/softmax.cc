@@ -1,5 +1,6 @@
 #include "core/arithmetic.h"
 #include "core/parallel.h"
+#include "ebb/ops/movement.h"
 #include "ebb/ops/normalization.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
@@ -99,8 +100,10 @@ Tensor normalized(const Operator& op, const Tensor& x, int64_t dim) {
   if (x.dtype() != DType::kFloat64) return apply(op, {x}, AxisAttrs{axis});
   const Tensor shifted = x - steadying_shift(x, {axis});
   const Tensor powers = exp(shifted);
-  const Tensor total = sum(powers, {axis}, true);
-  return &op == &kLogSoftmax ? shifted - log(total) : powers / total;
+  if (&op == &kSoftmax) return powers / sum(powers, {axis}, true);
+  // As in the kernel, the maximum's own term is kept out of the sum.
+  const Tensor ties = to(eq(shifted, 0), x.dtype());
+  return shifted - log1p(sum(powers - ties, {axis}, true) + (sum(ties, {axis}, true) - 1));
 }
 
 }  // namespace

@@ -71,6 +71,10 @@ def layer_norm(x, *axes, eps=1e-5):
     return centered / ((centered**2).mean(*axes) + eps).Sqrt()
 
 
+def shifted(x, axis):
+    return x - x.ReduceMax(np.array([axis]))
+
+
 WEIGHT, BIAS = random(20, seed=1), random(20, seed=2)
 
 PATTERNS = [
@@ -93,12 +97,16 @@ PATTERNS = [
     ("rms_norm", lambda x: x * (1 / ((x**2).mean(-1) + 1e-6).Sqrt()) * WEIGHT),
     ("rms_norm", lambda x: ((x * x).mean(-1) + 1e-6).Sqrt().Reciprocal() * x),
     ("rms_norm", lambda x: x * (1e-6 + (x * x).mean(-1)) ** -0.5),
+    ("softmax", lambda x: (e := shifted(x, 1).Exp()) / e.ReduceSum(np.array([1]))),
+    ("log_softmax", lambda x: (s := shifted(x, 2)) - s.Exp().ReduceSum(np.array([-1])).Log()),
     ("clamp", lambda x: x.Max(-1).Min(2).Clip(0.5, 3)),
     ("clamp", lambda x: x.Clip(2, 1).Clip(3, 4)),
     ("exp", lambda x: ((1 * x - 0) / 1).Neg().Neg().Exp()),
 ]
 
 NEAR_MISSES = [
+    ("softmax", lambda x: (e := shifted(x, 1).Exp()) / e.ReduceSum(np.array([2]))),
+    ("log_softmax", lambda x: x - shifted(x, 2).Exp().ReduceSum(np.array([2])).Log()),
     ("gelu", lambda x: x * ((x / 1.414).Erf() + 1) * 0.5),
     ("gelu", lambda x: x * ((x / math.sqrt(2)).Erf() + 1) * 0.25),
     ("gelu", lambda x: (x + 1) * ((x / math.sqrt(2)).Erf() + 1) * 0.5),

@@ -26,6 +26,13 @@ def test_softmax_special_values(name, dtype):
         agree(lambda lib, t: getattr(lib, name)(t, axis), values, atol=1e-30)  # noqa: B023
 
 
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 18), ("float64", 40)])
+def test_log_softmax_keeps_a_tiny_loss(dtype, gap):
+    x = ebb.from_numpy(np.array([[0, -gap, -gap]] * 2, dtype))
+    for result in (x.log_softmax(1), x.T.contiguous().log_softmax(0)):
+        assert result[0, 0].item() == pytest.approx(-2 * np.exp(-gap), rel=1e-6, abs=0)
+
+
 @pytest.mark.parametrize(("shape", "axes"), [((5, 3), 1), ((130, 200), 1), ((3, 70, 41), 2), ((0, 8), 1)])
 def test_layer_and_rms_norm(shape, axes):
     row = shape[-axes:]

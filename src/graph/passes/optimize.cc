@@ -13,6 +13,7 @@ void optimize(Graph& graph, const PassOptions& options) {
 
   // Recognise composite operators.
   recognize_norms(graph);
+  recognize_softmax(graph);
   recognize_activations(graph);
   fuse_attention(graph);
 

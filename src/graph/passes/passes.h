@@ -22,6 +22,8 @@ void remove_identities(Graph& graph);
 void recognize_activations(Graph& graph);
 /// Finds layer and RMS normalisation, with their weights and biases.
 void recognize_norms(Graph& graph);
+/// Finds softmax and its logarithm.
+void recognize_softmax(Graph& graph);
 
 /// Computes in float32 from the first half-precision weight on, without rounding between operators, so that
 /// the other passes apply.
