@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from numpy.typing import NDArray
 
 from ebb import _ebb, _reports
-from ebb._types import Error
+from ebb._types import Device, Error, require_cpu
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -75,6 +75,10 @@ class Model:
         return f"<ebb.Model ({listed(self.inputs)}) -> ({listed(self.outputs)})>"
 
 
+def _names_safetensors(path: bytes) -> bool:
+    return path.endswith(b".safetensors") or _ebb.is_safetensors(path)
+
+
 def load(
     source: str | os.PathLike[str] | bytes | bytearray | memoryview,
     threads: int | None = None,
@@ -84,8 +88,20 @@ def load(
     *,
     winograd: bool = True,
     split: str = "auto",
-) -> Model:
-    """Loads an ONNX model from a path or from its bytes. Nothing refers to either afterwards."""
+    map_location: Device = None,
+    weights_only: bool = True,
+) -> Model | Any:
+    """Loads an ONNX model from a path or from its bytes. Nothing refers to either afterwards.
+
+    The path of a safetensors file gives what `save` stored. That runs no code, whatever `weights_only` says.
+    """
+    require_cpu(map_location)
+    if isinstance(source, str | os.PathLike) and _names_safetensors(os.fsencode(source)):
+        if (threads, precision, optimize, memory_limit, winograd, split) != (None, "f32", True, None, True, "auto"):
+            raise Error(f"load: {os.fspath(source)} holds tensors, so a model's options do not apply")
+        from ebb.serialization import load_saved
+
+        return load_saved(source)
     if precision != "f32":
         raise Error(f'load: precision {precision!r} is not supported; expected "f32"')
     if threads is not None and not 0 < threads < 2**31:

@@ -1,8 +1,8 @@
 """State dicts and checkpoints as safetensors files. Nothing is pickled, so loading runs no code.
 
 A dict of tensors is stored as just that. Any other nesting goes into the metadata as JSON, in which each
-container or tensor is an object with one key: {"dict": [[key, value], ...]}, {"list": [...]}, {"tuple": [...]}
-or {"tensor": name}.
+container or tensor is an object with one key: {"dict": [[key, value], ...]}, {"list": [...]},
+{"tuple": [...]} or {"tensor": name}.
 """
 
 from __future__ import annotations
@@ -64,7 +64,7 @@ def _decode(value: Any, tensors: Mapping[str, Tensor]) -> Any:
 
 
 def save(obj: Any, f: Path) -> None:
-    """Saves tensors, numbers and strings, nested in dicts, lists and tuples. The file appears whole or not at all."""
+    """Saves tensors, numbers and strings, nested in dicts, lists and tuples. The write is atomic."""
     if isinstance(obj, Mapping) and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in obj.items()):
         tensors, metadata = dict(obj), {"format": "pt"}
     else:

@@ -1,7 +1,7 @@
 """The base of all modules.
 
-Each has a C++ half, `_native`, which it owns. The C++ half refers back only weakly, so Python's collector sees
-every cycle. Members are mirrored in `__dict__`, which makes reading one an ordinary attribute lookup.
+Each has a C++ half, `_native`, which it owns. The C++ half refers back only weakly, so Python's collector
+sees every cycle. Members are mirrored in `__dict__`, which makes reading one an ordinary attribute lookup.
 """
 
 from __future__ import annotations

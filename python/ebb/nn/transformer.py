@@ -144,7 +144,7 @@ class TransformerEncoder(_Stack):
         norm: Module | None = None,
         enable_nested_tensor: bool = True,
     ) -> None:
-        """`enable_nested_tensor` permits a shortcut that Ebb never takes: padded positions are computed too."""
+        """`enable_nested_tensor` permits a shortcut that Ebb never takes: padding is computed too."""
         super().__init__(encoder_layer, num_layers, norm)
 
     def forward(

@@ -114,7 +114,7 @@ class _Fused(Optimizer):
     _optional: ClassVar[tuple[str, ...]] = ()
 
     def _configure(self, arguments: Mapping[str, Any], **more: Any) -> None:
-        """Takes a constructor's `locals()`. `foreach` and `fused` choose among PyTorch's kernels; Ebb has one."""
+        """Takes a constructor's `locals()`. `foreach` and `fused` choose a kernel, and Ebb has one."""
         skipped = ("self", "params", "foreach", "fused")
         defaults = {name: value for name, value in arguments.items() if name not in skipped}
         super().__init__(arguments["params"], {**defaults, **more})
