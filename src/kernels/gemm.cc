@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 #include "core/arithmetic.h"
 #include "core/cpu.h"
@@ -26,93 +27,116 @@ int64_t width_of(Packing packing) {
   return packing == Packing::kPaired ? kPairedVectors * panel_lanes() : panel_width();
 }
 
-// Where the chain that starts at row k lies in its packed panel, in rows.
-int64_t packed_row(int64_t k, int64_t chain, Packing packing) {
-  return packing == Packing::kPaired && k > 0 ? k + ceil_div(k, chain) * kBalanceRows : k;
-}
+// What a packed panel has after the rows of each chain.
+int64_t extra_rows(Packing packing) { return packing == Packing::kPaired ? kBalanceRows : 0; }
 
 // A block of A stays in L2 while the panels of B stream past it.
 struct Blocking {
-  explicit Blocking(const Gemm& g) {
-    width = width_of(g.packing);
+  explicit Blocking(const Gemm& g) : width(width_of(g.packing)) {
     const bool is_packed = g.packing != Packing::kNone;
     uses_dots = !is_packed && prefers_dots(g.a, g.b, g.rows, g.columns, g.depth);
     uses_pairs = g.packing == Packing::kPaired && g.a.column_stride == 1 && g.rows >= kPairedGroup;
-    depth = uses_dots ? g.depth : chain_length(g.depth);
-    b_depth = packed_row(g.depth, depth, g.packing);
-    const int64_t budget = std::clamp<int64_t>(cache_sizes().l2, 256 << 10, 2 << 20) / 2 / sizeof(float);
-    row_unit = uses_pairs ? kPairedGroup : 1;
-    const int64_t row_floats = uses_pairs ? kPairedStride : std::max<int64_t>(depth, 128);
-    rows = round_up(std::min(g.rows, std::max(kTileRows, budget / row_floats)), row_unit);
-    holds_all_depth = rows * g.depth <= budget;
     // With a long step, a tile would touch a new cache line for each element of a row.
-    copies_a = uses_pairs || std::abs(g.a.column_stride) > kLineFloats;
+    copies_a = !uses_dots && std::abs(g.a.column_stride) > kLineFloats;
+    chain = uses_dots ? g.depth : chain_length(g.depth);
+    chains = chain == g.depth ? 1 : ceil_div(g.depth, chain);
     // An odd count of lines spreads the rows over the cache's sets.
-    a_stride = uses_pairs ? kPairedStride : copies_a ? round_up(depth, kLineFloats) | kLineFloats : 0;
-    b_size = is_packed || uses_dots ? 0 : round_up(depth * panel_stride(g.columns), kLineFloats);
+    a_stride = uses_pairs ? kPairedStride : copies_a ? round_up(chain, kLineFloats) | kLineFloats : 0;
+    b_size = is_packed || uses_dots ? 0 : round_up(chain * panel_stride(g.columns), kLineFloats);
+
+    const int64_t budget = std::clamp<int64_t>(cache_sizes().l2, 256 << 10, 2 << 20) / 2 / sizeof(float);
+    const int64_t rows_of_one_chain = std::max(kTileRows, budget / std::max({chain, a_stride, int64_t{128}}));
+    const int64_t rows_of_all_chains = rows_of_one_chain / chains;
+    holds_all_chains = chains == 1 || rows_of_all_chains >= std::min(g.rows, is_packed ? 64 : g.rows);
+    row_unit = uses_pairs ? kPairedGroup : 1;
+    rows = round_up(std::min(g.rows, holds_all_chains ? rows_of_all_chains : rows_of_one_chain), row_unit);
   }
 
-  int64_t scratch_floats() const { return b_size + rows * a_stride; }
+  int64_t scratch_floats() const {
+    return kLineFloats + b_size + (holds_all_chains ? chains : 1) * rows * a_stride;
+  }
 
   int64_t width;
   int64_t rows;
   int64_t row_unit;  ///< Blocks start at multiples of it.
-  int64_t depth;
-  int64_t b_depth;  ///< The rows of a packed panel.
+  int64_t chain;
+  int64_t chains;
+  int64_t a_stride;  ///< Of A's copy in the scratch, or zero.
+  int64_t b_size;
   bool uses_dots;
   bool uses_pairs;
-  bool holds_all_depth;
   bool copies_a;
-  int64_t a_stride;
-  int64_t b_size;
+  bool holds_all_chains;
 };
 
-// One thread's share of one product.
+// One worker's scratch: a note of which block of A it holds, a panel of B, and that block.
+struct Workspace {
+  Workspace(const Blocking& blocking, std::byte* scratch, int worker) {
+    float* start = reinterpret_cast<float*>(scratch) + worker * blocking.scratch_floats();
+    note = start;
+    b = start + kLineFloats;
+    a = b + blocking.b_size;
+  }
+
+  /// Returns the previous note.
+  int64_t note_block(int64_t block) const {
+    int64_t previous = 0;
+    std::memcpy(&previous, note, sizeof block);
+    std::memcpy(note, &block, sizeof block);
+    return previous;
+  }
+
+  float* note;
+  float* b;
+  float* a;
+};
+
+// Some panels of one block of one product.
 struct Task {
   const Gemm& g;
   const Blocking& blocking;
+  const Workspace& workspace;
   int64_t first_column;
   int64_t last_column;
-  float* scratch;
 
-  void run() const {
+  void run(bool holds_block) const {
     const int64_t width = blocking.width;
-    if (blocking.depth == g.depth || (blocking.holds_all_depth && !blocking.copies_a)) {
-      // Packed weights are read in the order in which they lie.
-      const Matrix first_a = block_of_a(0);
+    if (blocking.holds_all_chains) {
+      for (int64_t chain = 0; chain < blocking.chains && !holds_block; ++chain) load_a(chain);
+      // This reads packed weights in the order in which they lie, and finishes C while it is in the cache.
       for (int64_t j = first_column; j < last_column; j += width) {
-        int64_t k = 0;
-        do {
-          const int64_t next = k + blocking.depth;
-          step(first_a.from(0, k), k, j, next < g.depth ? next : 0, next < g.depth ? j : j + width);
-          k = next;
-        } while (k < g.depth);
+        for (int64_t chain = 0; chain < blocking.chains; ++chain) {
+          const bool wraps = chain + 1 == blocking.chains;
+          step(chain, j, wraps ? 0 : chain + 1, wraps ? j + width : j);
+        }
       }
       return;
     }
-    for (int64_t k = 0; k < g.depth; k += blocking.depth) {
-      const Matrix a = block_of_a(k);
+    for (int64_t chain = 0; chain < blocking.chains; ++chain) {
+      load_a(chain);
       for (int64_t j = first_column; j < last_column; j += width) {
         const bool wraps = j + width >= last_column;
-        step(a, k, j, wraps ? k + blocking.depth : k, wraps ? first_column : j + width);
+        step(chain, j, wraps ? chain + 1 : chain, wraps ? first_column : j + width);
       }
     }
   }
 
-  int64_t depth_at(int64_t k) const { return std::min(blocking.depth, g.depth - k); }
-
+  int64_t depth_of(int64_t chain) const { return std::min(blocking.chain, g.depth - chain * blocking.chain); }
   int64_t stride_at(int64_t j) const { return std::min(blocking.width, packed_size(1, g.columns - j)); }
-
-  Matrix block_of_a(int64_t k) const {
-    if (blocking.uses_pairs) prepare_paired_rows(g.a.from(0, k), g.rows, depth_at(k), scratch);
-    if (blocking.uses_pairs || !blocking.copies_a) return g.a.from(0, k);
-    float* copy = scratch + blocking.b_size;
-    pack_rows(g.a.from(0, k), g.rows, depth_at(k), copy, blocking.a_stride);
-    return {copy, blocking.a_stride};
+  float* copy_of_a(int64_t chain) const {
+    return workspace.a + (blocking.holds_all_chains ? chain * g.rows * blocking.a_stride : 0);
   }
 
-  const float* packed_at(int64_t k, int64_t j) const {
-    return g.b.data + j * blocking.b_depth + packed_row(k, blocking.depth, g.packing) * stride_at(j);
+  void load_a(int64_t chain) const {
+    const Matrix a = g.a.from(0, chain * blocking.chain);
+    if (blocking.uses_pairs) prepare_paired_rows(a, g.rows, depth_of(chain), copy_of_a(chain));
+    if (blocking.copies_a) pack_rows(a, g.rows, depth_of(chain), copy_of_a(chain), blocking.a_stride);
+  }
+
+  const float* packed_at(int64_t chain, int64_t j) const {
+    const int64_t extra = extra_rows(g.packing);
+    return g.b.data + j * (g.depth + blocking.chains * extra) +
+           chain * (blocking.chain + extra) * stride_at(j);
   }
 
   // Packing pays once a panel is read often, unless its rows already lie close together.
@@ -122,25 +146,26 @@ struct Task {
     return g.rows <= 3 * kTileRows || (aligned && std::abs(b.row_stride) <= 2 * panel_width());
   }
 
-  // Multiplies by the part of B at (k, j), while fetching the one at (next_k, next_j).
-  void step(Matrix a, int64_t k, int64_t j, int64_t next_k, int64_t next_j) const {
+  // Multiplies by one chain of the panel at column j, while fetching the next.
+  void step(int64_t chain, int64_t j, int64_t next_chain, int64_t next_j) const {
+    const int64_t k = chain * blocking.chain;
     PanelProduct p{.rows = g.rows,
                    .columns = std::min(blocking.width, g.columns - j),
-                   .depth = depth_at(k),
-                   .a = a,
+                   .depth = depth_of(chain),
+                   .a = blocking.copies_a ? Matrix{copy_of_a(chain), blocking.a_stride} : g.a.from(0, k),
                    .b_stride = stride_at(j),
                    .c = g.c + j,
                    .c_stride = g.c_stride,
                    .accumulate = g.accumulate || k > 0,
-                   .epilogue = epilogue_at(k).from(0, j)};
+                   .epilogue = epilogue_of(chain).from(0, j)};
     if (g.packing != Packing::kNone) {
-      p.b = packed_at(k, j);
-      if (next_k < g.depth && next_j < g.columns) {
-        p.upcoming = packed_at(next_k, next_j);
-        p.upcoming_size = packed_row(depth_at(next_k), blocking.depth, g.packing) * stride_at(next_j);
+      p.b = packed_at(chain, j);
+      if (next_chain < blocking.chains && next_j < g.columns) {
+        p.upcoming = packed_at(next_chain, next_j);
+        p.upcoming_size = (depth_of(next_chain) + extra_rows(g.packing)) * stride_at(next_j);
       }
       if (g.packing == Packing::kPanels) return multiply_panel(p);
-      return multiply_paired(p, blocking.uses_pairs ? scratch : nullptr);
+      return multiply_paired(p, blocking.uses_pairs ? copy_of_a(chain) : nullptr);
     }
     const Matrix b = g.b.from(k, j);
     if (blocking.uses_dots) {
@@ -152,17 +177,17 @@ struct Task {
       p.b = b.data;
       p.b_stride = b.row_stride;
     } else {
-      pack_rows(b, p.depth, p.columns, scratch, p.b_stride);
-      p.b = scratch;
+      pack_rows(b, p.depth, p.columns, workspace.b, p.b_stride);
+      p.b = workspace.b;
     }
     multiply_panel(p);
   }
 
   // An addend goes in with the first chain, before C overwrites it. The rest waits for the last.
-  Epilogue epilogue_at(int64_t k) const {
-    const bool is_last = k + blocking.depth >= g.depth;
+  Epilogue epilogue_of(int64_t chain) const {
+    const bool is_last = chain + 1 == blocking.chains;
     Epilogue part = g.epilogue;
-    if (part.join == Join::kAddBefore ? k > 0 : !is_last) part.other = nullptr;
+    if (part.join == Join::kAddBefore ? chain > 0 : !is_last) part.other = nullptr;
     if (!is_last) {
       part.bias = nullptr;
       part.activation = {};
@@ -171,10 +196,15 @@ struct Task {
   }
 };
 
+Gemm with_packing(Gemm g) {
+  if (g.b_is_packed) g.packing = Packing::kPanels;
+  return g;
+}
+
 }  // namespace
 
 int64_t packed_depth(int64_t depth, Packing packing) {
-  return packed_row(depth, chain_length(depth), packing);
+  return depth + ceil_div(depth, kLongestChain) * extra_rows(packing);
 }
 
 void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, float* packed) {
@@ -186,7 +216,8 @@ void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, floa
       const int64_t rows = std::min(chain, depth - k);
       for (int64_t j = begin * width; j < end * width; j += width) {
         const int64_t stride = std::min(width, packed_size(1, columns - j));
-        float* panel = packed + j * packed_depth(depth, packing) + packed_row(k, chain, packing) * stride;
+        float* panel =
+            packed + j * packed_depth(depth, packing) + (k + k / chain * extra_rows(packing)) * stride;
         pack_rows(b.from(k, j), rows, std::min(width, columns - j), panel, stride);
         if (packing == Packing::kPaired) balance_panel(panel, rows, stride);
       }
@@ -195,15 +226,17 @@ void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, floa
 }
 
 int64_t gemm_scratch_bytes(const Gemm& product) {
-  return thread_count() * Blocking(product).scratch_floats() * static_cast<int64_t>(sizeof(float));
+  return thread_count() * Blocking(with_packing(product)).scratch_floats() *
+         static_cast<int64_t>(sizeof(float));
 }
 
 void gemm(const Gemm& product, std::byte* scratch) {
   gemm_batch(product, 1, [](int64_t) { return GemmOffsets(); }, scratch);
 }
 
-void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_t)> offsets,
+void gemm_batch(const Gemm& product, int64_t count, FunctionRef<GemmOffsets(int64_t)> offsets,
                 std::byte* scratch) {
+  const Gemm first = with_packing(product);
   if (count == 0 || first.rows == 0 || first.columns == 0) return;
   const Blocking blocking(first);
   const int64_t width = blocking.width;
@@ -221,15 +254,22 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
   const int64_t block_rows = round_up(ceil_div(first.rows, row_blocks), blocking.row_unit);
   row_blocks = ceil_div(first.rows, block_rows);
 
-  // Small tasks let a thread that is ahead help, but each has to bring its block of A into the cache anew.
+  // Small tasks let a thread that is ahead help, but without all chains each has to load A anew.
   const int64_t blocks = count * row_blocks;
-  const bool a_is_cheap = blocking.holds_all_depth && !blocking.copies_a;
-  const int64_t wanted = threads == 1 ? 1 : threads * (a_is_cheap ? 16 : blocking.copies_a ? 1 : 4);
+
+  const int64_t wanted = threads == 1 ? 1
+                                      : threads * (blocking.holds_all_chains ? 32
+                                                   : blocking.a_stride > 0   ? 1
+                                                                             : 4);
   const int64_t groups = std::min(panels, ceil_div(wanted, blocks));
 
   const int64_t tasks = blocks * groups;
   const int64_t grain = threads == 1 ? tasks : grain_for(nanoseconds / static_cast<double>(tasks));
+  for (int worker = 0; worker < threads && blocking.a_stride > 0; ++worker) {
+    Workspace(blocking, scratch, worker).note_block(-1);
+  }
   parallel_for(tasks, grain, [&](int64_t begin, int64_t end, int worker) {
+    const Workspace workspace(blocking, scratch, worker);
     for (int64_t task = begin; task < end;) {
       const int64_t block = task / groups;
       const int64_t first_group = task - block * groups;
@@ -244,9 +284,9 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
       part.c += offset.c + row * first.c_stride;
       part.epilogue = first.epilogue.from(row, 0);
       if (part.epilogue.other) part.epilogue.other += offset.c;
-      Task{part, blocking, first_group * panels / groups * width, last_group * panels / groups * width,
-           reinterpret_cast<float*>(scratch) + worker * blocking.scratch_floats()}
-          .run();
+      Task{part, blocking, workspace, first_group * panels / groups * width,
+           last_group * panels / groups * width}
+          .run(blocking.a_stride == 0 || workspace.note_block(block) == block);
       task += last_group - first_group;
     }
   });

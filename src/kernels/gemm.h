@@ -30,6 +30,7 @@ struct Gemm {
   int64_t c_stride = 0;
   bool accumulate = false;  ///< Whether C's present values are added to the sums.
   Epilogue epilogue;
+  bool b_is_packed = false;  ///< The same as Packing::kPanels.
 };
 
 /// Where one product of a batch has its matrices, in elements from those of the first.

@@ -3,6 +3,7 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "kernels/paired.h"
 #include "ops/rules.h"
 #include "ops/stacked_product.h"
 
@@ -164,6 +165,11 @@ Cost fused_linear_cost(const Usage& usage) {
   const auto& attrs = usage.attrs.as<FusedLinearAttrs>();
   Cost cost = product_cost(usage);
   if (attrs.activation.kind != kernels::Activation::kNone) cost.flops += usage.out[0].shape().numel();
+  // Pairs avoid one multiply-add in three, in whole groups of rows, if the values allow.
+  if (attrs.packing == kernels::Packing::kPaired) {
+    const Dim paired_rows = leading(usage.in[0], 1).numel() / kernels::kPairedGroup * kernels::kPairedGroup;
+    cost.flops_saved = paired_rows * attrs.columns * (attrs.depth / 3 * 2);
+  }
   return cost;
 }
 

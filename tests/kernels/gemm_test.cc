@@ -222,6 +222,7 @@ TEST_F(PairedTest, InfinitiesAndNaN) {
 TEST_F(GemmTest, ClampingKeepsNaN) {
   const float a[] = {NAN, INFINITY, -INFINITY}, b[] = {1};
   float packed[kMaxPanelWidth], c[3];
+  alignas(64) std::byte scratch[1024];
   pack_panels({b, 1}, 1, 1, packed);
   gemm({.rows = 3,
         .columns = 1,
@@ -232,7 +233,7 @@ TEST_F(GemmTest, ClampingKeepsNaN) {
         .c = c,
         .c_stride = 1,
         .epilogue = {.activation = {Activation::kRelu}}},
-       nullptr);
+       scratch);
   EXPECT_TRUE(std::isnan(c[0]));
   EXPECT_EQ(c[1], INFINITY);
   EXPECT_EQ(c[2], 0);
