@@ -88,7 +88,7 @@ class Projection {
     product_.a.row_stride = product_.depth;
     product_.b = {nullptr, 1, product_.depth};
     if (std::is_same_v<T, float> && columns > 0) {
-      product_.b_is_packed = repeated;
+      product_.packing = repeated ? kernels::Packing::kPanels : kernels::Packing::kNone;
       if (repeated) packed_ = scratch.take<float>(kernels::packed_size(product_.depth, columns));
       workspace_ = reinterpret_cast<std::byte*>(scratch.take<uint8_t>(kernels::gemm_scratch_bytes(product_)));
     }
