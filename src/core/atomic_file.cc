@@ -1,5 +1,6 @@
 #include "core/atomic_file.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,10 +11,34 @@
 #include <utility>
 
 #include "core/check.h"
+#include "core/function_ref.h"
 
 namespace ebb {
+namespace {
 
-AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), destination_(path_) {
+namespace fs = std::filesystem;
+
+/// Offers `create` names beside `destination` until one is new. Returns that, or nothing with errno set.
+std::string create_draft(fs::path destination, FunctionRef<bool(const char*)> create) {
+  static std::atomic<int> drafts = 0;
+  do {
+    destination.replace_filename(fmt::format(".ebb-{}-{}.tmp", getpid(), drafts++));
+    if (create(destination.c_str())) return destination;
+  } while (errno == EEXIST);
+  return {};
+}
+
+/// A file with no name vanishes even if the process is killed. Null where the system has no such files.
+std::FILE* open_nameless(fs::path destination) {
+  if (access("/proc/self/fd", X_OK) != 0) return nullptr;
+  const int descriptor =
+      open(destination.replace_filename(".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  return descriptor < 0 ? nullptr : fdopen(descriptor, "wb");
+}
+
+}  // namespace
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
   require(!path_.empty() && path_.find('\0') == std::string::npos, "{} is not a file name", quote(path_));
   struct stat existing{};
   const bool exists = stat(path_.c_str(), &existing) == 0;
@@ -24,13 +49,13 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), destination_(
   }
 
   std::error_code unresolved;
-  if (const auto real = std::filesystem::canonical(path_, unresolved); !unresolved) destination_ = real;
-  static std::atomic<int> drafts = 0;
-  do {
-    const std::string name = fmt::format(".ebb-{}-{}.tmp", getpid(), drafts++);
-    draft_ = std::filesystem::path(destination_).replace_filename(name);
-    stream_ = std::fopen(draft_.c_str(), "wbxe");
-  } while (!stream_ && errno == EEXIST);
+  destination_ = fs::canonical(path_, unresolved);
+  if (unresolved) destination_ = path_;
+  stream_ = open_nameless(destination_);
+  if (!stream_) {
+    draft_ = create_draft(destination_,
+                          [&](const char* name) { return (stream_ = std::fopen(name, "wbxe")) != nullptr; });
+  }
   if (!stream_) refuse();
   if (exists) fchmod(fileno(stream_), existing.st_mode & 0777);
 }
@@ -46,7 +71,14 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 
 void AtomicFile::commit() {
   if (std::fflush(stream_) != 0 || std::ferror(stream_)) refuse();
-  if (!draft_.empty() && fsync(fileno(stream_)) != 0) refuse();
+  if (!destination_.empty() && fsync(fileno(stream_)) != 0) refuse();
+  if (!destination_.empty() && draft_.empty()) {
+    const std::string self = fmt::format("/proc/self/fd/{}", fileno(stream_));
+    draft_ = create_draft(destination_, [&](const char* name) {
+      return linkat(AT_FDCWD, self.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+    if (draft_.empty()) refuse();
+  }
   if (std::fclose(std::exchange(stream_, nullptr)) != 0) refuse();
   if (!draft_.empty() && std::rename(draft_.c_str(), destination_.c_str()) != 0) refuse();
   draft_.clear();

@@ -28,8 +28,8 @@ class AtomicFile {
 
  private:
   std::string path_;
-  std::string destination_;  ///< `path_`, past any symbolic link.
-  std::string draft_;        ///< Empty if there is nothing to rename.
+  std::string destination_;  ///< `path_`, past any symbolic link. Empty for a device or a pipe.
+  std::string draft_;        ///< Its name until then, if it has one.
   std::FILE* stream_ = nullptr;
 };
 

@@ -56,26 +56,6 @@ Counts count_node(const Node& node, const Bindings& bindings, const std::set<std
   return counts;
 }
 
-Cost cost_of(const Step& step) { return cost_of_call(step.node, *step.op, {step.in, step.out, step.attrs}); }
-
-void add_plan(CostReport& report, const detail::ModelImpl& model, const Plan& plan) {
-  report.memory.arena_bytes = plan.arena_bytes;
-  report.memory.peak_bytes = peak_bytes(model, plan);
-  report.memory.alive_at_peak = alive_at_peak(plan);
-
-  Setting setting{this_machine(), model.threads, static_cast<double>(plan.arena_bytes)};
-  std::vector<Work> works;
-  Dim copied;
-  for (const Step& step : plan.steps) {
-    const Cost cost = cost_of(step);
-    setting.working_set += works.emplace_back(cost).weight_bytes;
-    if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
-  }
-  report.copied_bytes = copied.value();
-  report.predicted_seconds = setting.machine.call_seconds;
-  for (const Work& work : works) *report.predicted_seconds += predicted_seconds(work, setting);
-}
-
 }  // namespace
 
 CostReport cost(const Model& model, const NamedShapes& shapes) {
@@ -113,7 +93,12 @@ CostReport cost(const Model& model, const NamedShapes& shapes) {
     row.counts = counts_of(cost_of(step));
     report.total += row.counts;
   }
-  if (open.empty() && program.phases().size() == 1) add_plan(report, model.impl(), plan);
+  if (open.empty() && program.phases().size() == 1) {
+    report.memory.arena_bytes = plan.arena_bytes;
+    report.memory.peak_bytes = peak_bytes(model.impl(), plan);
+    report.memory.alive_at_peak = alive_at_peak(plan);
+    predict(report, plan, model.impl().threads);
+  }
   return report;
 }
 

@@ -14,7 +14,7 @@ namespace {
 constexpr int64_t kMiB = 1 << 20;
 
 // Bounds on what is not a tensor. tests/runtime/test_memory.py holds them against measurements.
-constexpr int64_t kProgramBytes = 9 * kMiB;
+constexpr int64_t kProgramBytes = 12 * kMiB;
 constexpr int64_t kThreadBytes = 128 << 10;
 constexpr int64_t kNodeBytes = 2560;
 constexpr int64_t kOperandBytes = 512;

@@ -1,5 +1,7 @@
 #include "runtime/work.h"
 
+#include "ops/copy.h"
+
 namespace ebb {
 namespace {
 
@@ -15,6 +17,12 @@ double weight_seconds(const Work& work, const Setting& setting) {
 
 double activation_seconds(const Work& work, const Setting& setting) {
   return work.other_bytes / setting.machine.bytes_per_second(work.other_bytes, setting.threads);
+}
+
+double usual_seconds(const Work& work, const Setting& setting) {
+  const double arithmetic = arithmetic_seconds(work, setting) / (work.is_product ? 0.9 : 0.3);
+  return setting.machine.call_seconds + std::max(arithmetic, weight_seconds(work, setting)) +
+         activation_seconds(work, setting);
 }
 
 }  // namespace
@@ -34,6 +42,8 @@ Cost cost_of_call(const Node* node, const Operator& op, const Call& call) {
   }
   return op.cost({call.in, call.out, call.attrs, weights});
 }
+
+Cost cost_of(const Step& step) { return cost_of_call(step.node, *step.op, {step.in, step.out, step.attrs}); }
 
 Counts counts_of(const Cost& cost) {
   return {cost.macs, cost.flops, cost.bytes_read, cost.bytes_written, cost.params_bytes, cost.is_bound};
@@ -60,10 +70,18 @@ double attainable_seconds(const Work& work, const Setting& setting) {
                   weight_seconds(work, setting) + activation_seconds(work, setting));
 }
 
-double predicted_seconds(const Work& work, const Setting& setting) {
-  const double arithmetic = arithmetic_seconds(work, setting) / (work.is_product ? 0.9 : 0.3);
-  return setting.machine.call_seconds + std::max(arithmetic, weight_seconds(work, setting)) +
-         activation_seconds(work, setting);
+void predict(CostReport& report, const Plan& plan, int threads) {
+  Setting setting{this_machine(), threads, static_cast<double>(plan.arena_bytes)};
+  std::vector<Work> works;
+  Dim copied;
+  for (const Step& step : plan.steps) {
+    const Cost cost = cost_of(step);
+    setting.working_set += works.emplace_back(cost).weight_bytes;
+    if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
+  }
+  report.copied_bytes = copied.value();
+  report.predicted_seconds = setting.machine.call_seconds;
+  for (const Work& work : works) *report.predicted_seconds += usual_seconds(work, setting);
 }
 
 }  // namespace ebb

@@ -19,6 +19,7 @@ inline constexpr CountField kCountFields[] = {{"macs", &Counts::macs},
 
 /// The counts of a kernel call. `node` is the graph's node that it serves, if there is one.
 Cost cost_of_call(const Node* node, const Operator& op, const Call& call);
+Cost cost_of(const Step& step);
 Counts counts_of(const Cost& cost);
 /// A sum is unknown if either part is, and a bound if either part is.
 Counts& operator+=(Counts& total, const Counts& part);
@@ -46,7 +47,8 @@ struct Setting {
 
 /// The roofline: the longer of the times for arithmetic and for traffic, each at the machine's limit.
 double attainable_seconds(const Work& work, const Setting& setting);
-/// What Ebb's kernels usually take.
-double predicted_seconds(const Work& work, const Setting& setting);
+
+/// Sets the report's `copied_bytes` and `predicted_seconds`.
+void predict(CostReport& report, const Plan& plan, int threads);
 
 }  // namespace ebb
