@@ -38,7 +38,7 @@ constexpr std::string_view kBeforeData = R"html(<!doctype html>
 <p id="machine"></p>
 <div id="summary"></div>
 <div class="charts">
-  <section><h2>Roofline</h2><p>One dot per node that does arithmetic; its area is its time.</p>
+  <section><h2>Roofline</h2><p>A dot is a node, sized by its time. Skipping multiplications can beat the roof.</p>
     <svg id="roofline" viewBox="0 0 580 330" role="img" aria-label="Roofline"></svg></section>
   <section><h2>Memory over time</h2><p>Tensors that have been computed and are still needed.</p>
     <svg id="memory" viewBox="0 0 580 330" role="img" aria-label="Memory over time"></svg></section>
