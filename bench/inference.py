@@ -9,9 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import ebb
 import numpy as np
 
+import ebb
 from bench import models
 from bench.timing import cpu_name, interleave
 
@@ -54,8 +54,12 @@ def measure(
     """Seconds per run, by engine. An engine that disagrees with Ebb ends the benchmark."""
     feeds = case.feeds()
     shapes = {name: list(array.shape) for name, array in feeds.items()}
-    loaders = {"onnxruntime": load_onnxruntime, "openvino": partial(load_openvino, shapes=shapes)}
-    runs = {"ebb": load_ebb(case.path, threads)} | {peer: loaders[peer](case.path, threads) for peer in peers}  # type: ignore[operator]
+    loaders: dict[str, Callable[[Path, int], Run]] = {
+        "ebb": load_ebb,
+        "onnxruntime": load_onnxruntime,
+        "openvino": partial(load_openvino, shapes=shapes),
+    }
+    runs = {engine: loaders[engine](case.path, threads) for engine in ["ebb", *peers]}
     (ours,) = runs["ebb"](feeds).values()
     for peer in peers:
         theirs = runs[peer](feeds)[0]

@@ -22,7 +22,7 @@ def main() -> None:
         command = [
             program("cli/ebb"),
             "cost",
-            case.path,
+            str(case.path),
             *case.flags,
             f"--threads={options.threads}",
             "--json",

@@ -24,7 +24,7 @@ from ebb._lazy import lazy_attribute as _lazy_attribute
 from ebb._math import *
 from ebb._printing import set_printoptions as set_printoptions
 from ebb._random import *
-from ebb._reports import Profile, profile
+from ebb._reports import *
 from ebb._shapes import *
 from ebb._types import Error as Error
 from ebb._types import Size as Size

@@ -12,6 +12,8 @@ from typing import Any
 from ebb import _ebb
 from ebb._types import Error
 
+__all__ = ["Profile", "profile"]
+
 
 class Profile:
     """Time by node and by operator. It prints as the tables of `ebb profile`."""
@@ -60,7 +62,7 @@ def _sizes(name: str, shape: Sequence[int | str]) -> list[int | bytes]:
     try:
         sizes = [_encoded(size) if isinstance(size, str) else operator.index(size) for size in shape]
         if not isinstance(shape, str) and all(isinstance(size, bytes) or 0 <= size < 2**63 for size in sizes):
-            return sizes  # type: ignore[return-value]
+            return sizes
     except TypeError:
         pass
     raise Error(

@@ -51,7 +51,8 @@ class Model:
 
     def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
         """Runs the model on arrays, without the GIL. Returns new arrays, in the order of `outputs`."""
-        return self._loaded.run(feeds)
+        outputs: dict[str, NDArray[Any]] = self._loaded.run(feeds)
+        return outputs
 
     def run_async(self, feeds: Mapping[str, Any]) -> Future[dict[str, NDArray[Any]]]:
         """`run` on another thread. The arrays must not change until the result is ready."""
@@ -66,7 +67,7 @@ class Model:
         return _reports.profile_of(self._loaded, feeds, seconds)
 
     def _ops(self) -> list[str]:
-        return self._loaded.operator_names()
+        return list(self._loaded.operator_names())
 
     def __repr__(self) -> str:
         def listed(tensors: list[TensorInfo]) -> str:
@@ -97,7 +98,8 @@ def load(
     """
     require_cpu(map_location)
     if isinstance(source, str | os.PathLike) and _names_safetensors(os.fsencode(source)):
-        if (threads, precision, optimize, memory_limit, winograd, split) != (None, "f32", True, None, True, "auto"):
+        options = (threads, precision, optimize, memory_limit, winograd, split)
+        if options != (None, "f32", True, None, True, "auto"):
             raise Error(f"load: {os.fspath(source)} holds tensors, so a model's options do not apply")
         from ebb.serialization import load_saved
 
@@ -107,7 +109,7 @@ def load(
     if threads is not None and not 0 < threads < 2**31:
         raise Error(f"load: threads is {threads}; expected a positive number, or None")
     if isinstance(memory_limit, str):
-        memory_limit = _ebb._parse_bytes(memory_limit)
+        memory_limit = int(_ebb._parse_bytes(memory_limit))
     if memory_limit is not None and not 0 < memory_limit < 2**63:
         raise Error(f"load: memory_limit is {memory_limit}; expected a positive number of bytes, or None")
     if isinstance(source, bytes | bytearray | memoryview):

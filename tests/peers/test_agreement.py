@@ -1,10 +1,10 @@
 """Real models give ONNX Runtime's answers."""
 
-import ebb
 import numpy as np
 import onnxruntime
 import pytest
 
+import ebb
 from bench import models
 
 FILES = [(name, source) for name, sources in models.SOURCES.items() for source in sources]
