@@ -318,9 +318,9 @@ class Module:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         kind, settings, training = state["_native"]
-        generator = _ebb.random_state()  # A copy must not use up random numbers.
+        generator = _ebb.get_rng_state()  # A copy must not use up random numbers.
         native = NativeModule.make(kind, settings)
-        _ebb.set_random_state(*generator)
+        _ebb.set_rng_state(generator)
         for name, _, _ in native.members(Parameter):
             native.unregister(name)
         native.training = training
