@@ -1,9 +1,11 @@
 // Elementwise functions of float32, on vectors.
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "kernels/dispatch.h"
 #include "kernels/elementwise.h"
+#include "kernels/move.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise_vector.cc"
@@ -20,6 +22,13 @@ using lanes::splat;
 
 constexpr int64_t kCheapGrain = 16384;
 constexpr int64_t kCostlyGrain = 4096;
+constexpr int64_t kJoinedRows = 16;
+
+/// Neighbouring vectors. Working on two at once hides half the latency of a long formula.
+struct Pair {
+  Floats first;
+  Floats second;
+};
 
 /// One operand of a block, whose elements are adjacent or, for an input, all the same. A bool is 0 or 1.
 template <class T>
@@ -32,7 +41,7 @@ struct Cursor {
   template <class Access>
   HWY_INLINE Floats load(int64_t row, int64_t index, Access at) const {
     const T* from = reinterpret_cast<const T*>(data + row * step);
-    if (repeats) return splat(*from);
+    if (HWY_UNLIKELY(repeats)) return splat(*from);
     if constexpr (std::is_same_v<T, float>) {
       return at.load(from + index);
     } else {
@@ -40,6 +49,10 @@ struct Cursor {
       std::memcpy(bytes, from + index, static_cast<size_t>(at.count));
       return hn::ConvertTo(lanes::Tag(), hn::PromoteTo(Integers(), hn::LoadU(Bytes(), bytes)));
     }
+  }
+
+  HWY_INLINE Pair load_pair(int64_t row, int64_t index) const {
+    return {load(row, index, lanes::Whole()), load(row, index + lanes::kCount, lanes::Whole())};
   }
 
   template <class Access>
@@ -59,11 +72,9 @@ struct Cursor {
   bool repeats;
 };
 
-template <class T>
-void copy_tile(Row to, Row from, int64_t length, int64_t count) {
-  for (int64_t r = 0; r < count; ++r, to.data += to.step, from.data += from.step) {
-    for (int64_t i = 0; i < length; ++i) to.at<T>(i) = from.at<T>(i);
-  }
+void move(const Row& to, const Row& from, int64_t length, int64_t count, int64_t item_size) {
+  if (to.data != from.data)
+    move_tile({from.data, from.step, from.stride, to.data, to.step, to.stride, count, length}, item_size);
 }
 
 HWY_INLINE bool suits_cursor(const Row& row, int64_t item_size, bool is_output) {
@@ -83,35 +94,52 @@ HWY_NOINLINE void run_through_buffers(void (*kernel)(const Block&), const Block&
       const int64_t length = std::min(width, block.length - left);
       Row actual[StridedLoop::kMaxOperands];
       Row used[StridedLoop::kMaxOperands];
-      const auto copy = [&](size_t k, const Row& to, const Row& from) {
-        if (to.data != from.data)
-          (item_sizes[k] == 1 ? copy_tile<uint8_t> : copy_tile<float>)(to, from, length, count);
-      };
       for (size_t k = 0; k < item_sizes.size(); ++k) {
         actual[k] = block.rows[k];
         actual[k].data += top * actual[k].step + left * actual[k].stride;
         const Row buffer{reinterpret_cast<std::byte*>(buffers[k]), item_sizes[k], length * item_sizes[k]};
         used[k] = suits_cursor(actual[k], item_sizes[k], k < outputs) ? actual[k] : buffer;
-        if (k >= outputs) copy(k, used[k], actual[k]);
+        if (k >= outputs) move(used[k], actual[k], length, count, item_sizes[k]);
       }
       kernel({used, length, count, block.alpha, block.beta});
-      for (size_t k = 0; k < outputs; ++k) copy(k, actual[k], used[k]);
+      for (size_t k = 0; k < outputs; ++k) move(actual[k], used[k], length, count, item_sizes[k]);
     }
   }
 }
 
-/// Calls `body(row, index, access)` on every vector of a block with operands of types T, or sends a block
-/// with awkward strides back to `kernel` through buffers.
-template <size_t kOutputs, class... T, class Body>
-HWY_INLINE void for_each_vector(void (*kernel)(const Block&), const Block& block, const Body& body) {
+/// Runs `kernel` on many rows at a time, if each operand's rows follow one another or are all the same row,
+/// as for pixels and their three means. The latter is laid out several times over, to match.
+HWY_NOINLINE bool run_joined(void (*kernel)(const Block&), const Block& block, IntList item_sizes) {
+  alignas(64) float buffers[StridedLoop::kMaxOperands][kJoinedRows * lanes::kCount];
+  Row joined[StridedLoop::kMaxOperands];
+  Row rest[StridedLoop::kMaxOperands];
+  const int64_t groups = block.count / kJoinedRows;
+  for (size_t k = 0; k < item_sizes.size(); ++k) {
+    const Row& row = block.rows[k];
+    rest[k] = {row.data + groups * kJoinedRows * row.step, row.stride, row.step};
+    joined[k] = {row.data, row.stride, kJoinedRows * row.step};
+    if (row.step == row.stride * block.length) continue;
+    if (row.step != 0 || k == 0) return false;
+    joined[k].data = reinterpret_cast<std::byte*>(buffers[k]);
+    move({joined[k].data, row.stride, row.stride * block.length}, row, block.length, kJoinedRows,
+         item_sizes[k]);
+  }
+  kernel({joined, block.length * kJoinedRows, groups, block.alpha, block.beta});
+  kernel({rest, block.length, block.count % kJoinedRows, block.alpha, block.beta});
+  return true;
+}
+
+/// Runs a block that Cursors would walk badly or not at all, by giving `kernel` better ones. Its operands
+/// have types T. False if the block is fine as it is.
+template <size_t kOutputs, class... T>
+HWY_INLINE bool run_rearranged(void (*kernel)(const Block&), const Block& block) {
   size_t k = 0;
   if (!((++k, suits_cursor(block.rows[k - 1], sizeof(T), k <= kOutputs)) && ...)) {
-    return run_through_buffers(kernel, block, {sizeof(T)...}, kOutputs);
+    run_through_buffers(kernel, block, {sizeof(T)...}, kOutputs);
+    return true;
   }
-  const int64_t length = block.length;
-  for (int64_t row = 0, count = block.count; row < count; ++row) {
-    lanes::for_each(length, [&](int64_t index, auto at) EBB_LAMBDA { body(row, index, at); });
-  }
+  return block.length < lanes::kCount && block.count >= 4 * kJoinedRows &&
+         run_joined(kernel, block, {sizeof(T)...});
 }
 
 /// A function may take these after its inputs.
@@ -139,10 +167,26 @@ struct Map {
   }
 
   static HWY_INLINE void run_on(const Block& block, Cursor<Out> out, Cursor<In>... in) {
+    if (run_rearranged<1, Out, In...>(run, block)) return;
     const Constants constants{static_cast<float>(block.alpha), static_cast<float>(block.beta)};
-    for_each_vector<1, Out, In...>(run, block, [&](int64_t row, int64_t i, auto at) EBB_LAMBDA {
-      out.store(evaluate<F>(constants, in.load(row, i, at)...), row, i, at);
-    });
+    const int64_t length = block.length;
+    for (int64_t row = 0, count = block.count; row < count; ++row) {
+      int64_t start = 0;
+      for (; start + 2 * lanes::kCount <= length; start += 2 * lanes::kCount) {
+        run_pair(constants, out, row, start, in.load_pair(row, start)...);
+      }
+      lanes::for_each(length - start, [&](int64_t i, auto at) EBB_LAMBDA {
+        out.store(evaluate<F>(constants, in.load(row, start + i, at)...), row, start + i, at);
+      });
+    }
+  }
+
+  template <class... P>
+  static HWY_INLINE void run_pair(Constants constants, Cursor<Out> out, int64_t row, int64_t index, P... in) {
+    const Floats first = evaluate<F>(constants, in.first...);
+    const Floats second = evaluate<F>(constants, in.second...);
+    out.store(first, row, index, lanes::Whole());
+    out.store(second, row, index + lanes::kCount, lanes::Whole());
   }
 };
 
@@ -218,13 +262,28 @@ HWY_INLINE Floats hard_swish_backward(Floats x, Floats g) {
 void gate_backward(const Block& block) {
   const Row* rows = block.rows;
   const Cursor<float> da(rows[0]), db(rows[1]), a(rows[2]), b(rows[3]), g(rows[4]);
-  for_each_vector<2, float, float, float, float, float>(
-      gate_backward, block, [&](int64_t row, int64_t i, auto at) EBB_LAMBDA {
-        const Floats gate = math::sigmoid(b.load(row, i, at));
-        const Floats passed = g.load(row, i, at) * gate;
-        db.store(passed * a.load(row, i, at) * (splat(1) - gate), row, i, at);
-        da.store(passed, row, i, at);
-      });
+  if (run_rearranged<2, float, float, float, float, float>(gate_backward, block)) return;
+  for (int64_t row = 0; row < block.count; ++row) {
+    lanes::for_each(block.length, [&](int64_t i, auto at) EBB_LAMBDA {
+      const Floats gate = math::sigmoid(b.load(row, i, at));
+      const Floats passed = g.load(row, i, at) * gate;
+      db.store(passed * a.load(row, i, at) * (splat(1) - gate), row, i, at);
+      da.store(passed, row, i, at);
+    });
+  }
+}
+
+/// Arguments too large for the vector formula, which are rare, go to libm.
+template <bool kCosine>
+HWY_INLINE Floats sine(Floats x) {
+  const lanes::Whole whole;
+  const Floats y = math::sine<kCosine>(x);
+  const auto large = hn::Abs(x) > splat(math::kSineLimit);
+  if (HWY_LIKELY(hn::AllFalse(lanes::Tag(), large))) return y;
+  float values[lanes::kCount];
+  whole.store(x, values);
+  for (float& value : values) value = kCosine ? std::cos(value) : std::sin(value);
+  return hn::IfThenElse(large, whole.load(values), y);
 }
 
 }  // namespace
@@ -243,6 +302,10 @@ BlockKernel find_vector_kernel(Function function) {
     case kCeil: return unary(FN((auto x), hn::Ceil(x)));
     case kRound: return unary(FN((auto x), hn::Round(x)));
     case kTrunc: return unary(FN((auto x), hn::Trunc(x)));
+#endif
+#if HWY_NATIVE_FMA
+    case kSin: return unary(FN((auto x), sine<false>(x)), kCostlyGrain);
+    case kCos: return unary(FN((auto x), sine<true>(x)), kCostlyGrain);
 #endif
     case kSqrt: return unary(FN((auto x), hn::Sqrt(x)));
     case kRsqrt: return unary(FN((auto x), splat(1) / hn::Sqrt(x)));

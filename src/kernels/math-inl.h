@@ -75,34 +75,47 @@ HWY_INLINE V power_of_two(V rounded) {
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), rounded)));
 }
 
-/// x * 2^n for a whole n in [-252, 254], rounded once.
-template <class V>
-HWY_INLINE V scale(V x, V n) {
+/// x * 2^n for a whole n in [-252, 254], rounded once; zero outside `lanes`, whatever x and n are there.
+template <class V, class Mask>
+HWY_INLINE V scale_or_zero(Mask lanes, V x, V n) {
 #if HWY_TARGET == HWY_AVX3
-  if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
+  if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(lanes.raw, x.raw, n.raw)};
 #endif
   const V rounder = like(x, kRounder);
   const V half = hn::MulAdd(n, like(x, 0.5F), rounder);
-  return x * power_of_two(half) * power_of_two(n - (half - rounder) + rounder);
+  const V rest = n - (half - rounder) + rounder;
+  return hn::IfThenElseZero(lanes, hn::IfThenElseZero(lanes, x) * power_of_two(half) * power_of_two(rest));
 }
 
-/// exp(x - n ln 2) - 1, where n is the whole number nearest to x / ln 2.
+/// x - n ln 2, where n is the whole number nearest to x / ln 2.
+template <class V>
+HWY_INLINE V reduce(V x, V& n) {
+  n = hn::MulAdd(x, like(x, kLog2E), like(x, kRounder)) - like(x, kRounder);
+  return hn::NegMulAdd(n, like(x, kLn2Low), hn::NegMulAdd(n, like(x, kLn2High), x));
+}
+
+/// exp(r) - 1 - r + `start` for a reduced r. Estrin's scheme, since latency limits these loops.
+template <class V>
+HWY_INLINE V exp_series(V r, V start) {
+  const V square = r * r;
+  const V high = hn::MulAdd(square, like(r, 0.0013870646F), polynomial(r, 0.041667435F, 0.00836626F));
+  return hn::MulAdd(square, hn::MulAdd(square, high, polynomial(r, 0.49999997F, 0.16666546F)), start);
+}
+
+/// exp(x - n ln 2) - 1, with n as for `reduce`.
 template <class V>
 HWY_INLINE V reduced_expm1(V x, V& n) {
-  n = hn::MulAdd(x, like(x, kLog2E), like(x, kRounder)) - like(x, kRounder);
-  const V r = hn::NegMulAdd(n, like(x, kLn2Low), hn::NegMulAdd(n, like(x, kLn2High), x));
-  return hn::MulAdd(r * r, polynomial(r, 0.49999997F, 0.16666546F, 0.041667435F, 0.00836626F, 0.0013870646F),
-                    r);
+  const V r = reduce(x, n);
+  return exp_series(r, r);
 }
 
 /// exp(x) for x <= 89, which is all that softmax and sigmoid need.
 template <class V>
 HWY_INLINE V exp_bounded(V x) {
-  // Results that round to zero are made so directly: an underflowing product is very slow on some CPUs.
-  const auto vanishes = x < like(x, -103.98F);
   V n;
-  const V mantissa = reduced_expm1(hn::IfThenZeroElse(vanishes, x), n) + like(x, 1);
-  return hn::IfThenZeroElse(vanishes, scale(mantissa, n));
+  const V r = reduce(x, n);
+  // Results that round to zero are made so directly: an underflowing product is very slow on some CPUs.
+  return scale_or_zero(hn::Not(x < like(x, -103.98F)), exp_series(r, r + like(x, 1)), n);
 }
 
 /// 1.5 ulp.
@@ -167,8 +180,30 @@ HWY_INLINE V tanh(V x) {
 template <class V>
 HWY_INLINE V sigmoid(V x) {
   const V one = like(x, 1);
-  const V small = exp_bounded(hn::Neg(hn::Abs(x)));
+  const V small = exp_bounded(hn::Or(x, like(x, -0.0F)));
   return hn::IfThenElse(x < like(x, 0), small, one) / (one + small);
+}
+
+/// The largest |x| that `sine` takes.
+inline constexpr float kSineLimit = 100000;
+
+/// sin(x), or cos(x), to 3 ulp. It needs a fused multiply-add.
+template <bool kCosine, class V>
+HWY_INLINE V sine(V x) {
+  const hn::DFromV<V> d;
+  const V size = hn::Abs(x);
+  // size = n pi + r, or (n - 1/2) pi + r, with |r| about pi/2 at most. The result is sin(r) times (-1)^n.
+  const V rounder = like(x, 0x1.8p23F);
+  const V rounded = hn::MulAdd(size, like(x, 0.318309886F), like(x, kCosine ? 0.5F : 0)) + rounder;
+  const V turns = rounded - rounder - like(x, kCosine ? 0.5F : 0);
+  V r = size;
+  for (const float part_of_pi : {0x1.921fb6p1F, -0x1.777a5cp-24F, -0x1.ee59dap-49F})
+    r = hn::NegMulAdd(turns, like(x, part_of_pi), r);
+  const V square = r * r;
+  const V y = hn::MulAdd(r * square,
+                         polynomial(square, -0.16666658F, 0.00833303F, -0.00019806842F, 2.5994657e-06F), r);
+  const V odd = hn::BitCast(d, hn::ShiftLeft<31>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), rounded)));
+  return hn::Xor(y, kCosine ? odd : hn::Xor(odd, hn::Xor(x, size)));
 }
 
 /// The chance that a standard normal variable exceeds t >= 0, to within 1e-7. Its logarithm is nearly a

@@ -2,7 +2,9 @@
 
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
+#include "ebb/ops/reduction.h"
 #include "ops/elementwise.h"
+#include "ops/reduction.h"
 
 namespace ebb {
 namespace {
@@ -46,14 +48,28 @@ Tensors where_gradient(const Backward& b) {
       b, [&](size_t i) { return i == 1 ? where(b.in[0], b.grads[0], 0) : where(b.in[0], 0, b.grads[0]); });
 }
 
+/// Whether center and scale have one shape, which x and bias fit, as in group normalisation.
+bool has_shared_parameters(const Backward& b) {
+  const Shape& shape = b.in[2].shape();
+  return b.in[0].shape() == b.grads[0].shape() && b.in[0].rank() == shape.rank() &&
+         b.in[1].shape() == shape && broadcast_shapes("normalize", shape, b.in[3].shape()) == shape;
+}
+
 Tensors normalize_gradient(const Backward& b) {
   const Tensor& g = b.grads[0];
-  const Tensor scaled = b.needs[0] || b.needs[1] ? g * b.in[2] : Tensor();
-  Tensors gradients = broadcast_gradients(b, [&](size_t i) {
-    return i < 2 ? scaled : i == 2 ? g * (b.in[0] - b.in[1]) : g;
+  const Tensor& scale = b.in[2];
+  // Shared parameters get their gradients from two sums, with nothing of the size of x in between.
+  const bool fused = has_shared_parameters(b) && can_fuse_backward({b.in[0], b.in[1], g});
+  const Tensor total = fused ? sum_to_size(g, scale.shape()) : g;
+  return broadcast_gradients(b, [&](size_t i) {
+    if (i != 2) return i == 0 ? g * scale : i == 1 ? total * -scale : total;
+    if (!fused) return g * (b.in[0] - b.in[1]);
+    ReduceAttrs sums{{}, true};
+    for (int64_t axis = 0; axis < g.rank(); ++axis) {
+      if (scale.extent(axis) == 1) sums.axes.push_back(axis);
+    }
+    return apply(kCenteredDot, {b.in[0], b.in[1], g}, sums);
   });
-  if (gradients[1]) gradients[1] = -gradients[1];
-  return gradients;
 }
 
 Tensor apply_as(DType dtype, const Operator& op, const Operand& a, const Operand& b) {

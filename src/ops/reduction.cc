@@ -73,7 +73,7 @@ Tensors squares_gradient(const Backward& b) { return {b.in[0] * (2 * aligned(b, 
 
 /// Ties share the gradient evenly.
 Tensors extreme_gradient(const Backward& b) {
-  const Tensor chosen = to(eq(b.in[0], aligned(b, b.out[0])), b.in[0].dtype());
+  const Tensor chosen = where(eq(b.in[0], aligned(b, b.out[0])), ones({}, b.in[0].dtype()), 0);
   return {chosen * (aligned(b, b.grads[0]) / apply(kSum, {chosen}, ReduceAttrs{axes_of(b.attrs), true}))};
 }
 
