@@ -11,6 +11,7 @@ INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 
 # Public headers that are not named after their layer. The rest of those belong to core.
 PUBLIC = {
+    "reversible": "autograd",
     "func": "graph",
     "model": "runtime",
     "cost": "runtime",

@@ -126,7 +126,7 @@ nb::object usable_array(nb::handle object, std::string_view what) {
   const std::optional<DType> dtype = element_type(as_array(array));
   if (!dtype) {
     fail("{}: expected an array of bools, integers or floats of up to 64 bits, got {} of dtype {}", what,
-         Py_TYPE(object.ptr())->tp_name, printable(nb::str(array.attr("dtype")).c_str()));
+         Py_TYPE(object.ptr())->tp_name, printable(nb::str(nb::handle(nb::getattr(array, "dtype"))).c_str()));
   }
   if (is_usable(as_array(array))) return array;
   return checked(PyArray_CastToType(as_array(array), descr_of(*dtype), 0));

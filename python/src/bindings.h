@@ -107,19 +107,20 @@ struct Caster {
 
 }  // namespace ebb::python
 
-#define EBB_CASTER(name, T, ...)                                                                \
+/// The two strings are the type's names in signatures: as a parameter, and as a result.
+#define EBB_CASTER(taken, given, T, ...)                                                        \
   template <>                                                                                   \
   struct nanobind::detail::type_caster<T> : ebb::python::Caster<T __VA_OPT__(, ) __VA_ARGS__> { \
-    static constexpr auto Name = const_name(name);                                              \
+    static constexpr auto Name = io_name(taken, given);                                         \
   }
-EBB_CASTER("Tensor", ebb::Tensor);
-EBB_CASTER("Sequence[Tensor]", ebb::Tensors);
-EBB_CASTER("Sequence[Tensor]", ebb::TensorList, ebb::Tensors);
-EBB_CASTER("dtype", ebb::DType);
-EBB_CASTER("int", ebb::Dim);
-EBB_CASTER("Sequence[int]", ebb::Shape);
-EBB_CASTER("Sequence[int]", ebb::Ints);
-EBB_CASTER("Sequence[int]", ebb::IntList, ebb::Ints);
-EBB_CASTER("float", ebb::Scalar);
-EBB_CASTER("Tensor | float", ebb::Operand);
+EBB_CASTER("Tensor", "Tensor", ebb::Tensor);
+EBB_CASTER("Sequence[Tensor | None]", "tuple[Tensor, ...]", ebb::Tensors);
+EBB_CASTER("Sequence[Tensor | None]", "tuple[Tensor, ...]", ebb::TensorList, ebb::Tensors);
+EBB_CASTER("dtype", "dtype", ebb::DType);
+EBB_CASTER("int", "int", ebb::Dim);
+EBB_CASTER("int | Sequence[int]", "Size", ebb::Shape);
+EBB_CASTER("int | Sequence[int]", "tuple[int, ...]", ebb::Ints);
+EBB_CASTER("int | Sequence[int]", "tuple[int, ...]", ebb::IntList, ebb::Ints);
+EBB_CASTER("float", "float", ebb::Scalar);
+EBB_CASTER("Tensor | float", "Tensor | float", ebb::Operand);
 #undef EBB_CASTER

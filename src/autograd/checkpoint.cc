@@ -81,8 +81,7 @@ class Checkpoint final : public Keeper {
 
 Tensors checkpoint(std::function<Tensors(TensorList)> function, TensorList inputs) {
   // Neither a trace nor a transform can be entered again from backward.
-  const bool plain = std::any_of(inputs.begin(), inputs.end(), [](auto& x) { return x && !x.has_data(); });
-  if (plain || !is_grad_enabled() || modes().tracer) return function(inputs);
+  if (!is_grad_enabled() || modes().tracer || modes().transforms > 0) return function(inputs);
   return std::make_shared<autograd::Checkpoint>(std::move(function))->run(inputs);
 }
 

@@ -138,6 +138,7 @@ Tensors vmap(const Function& function, TensorList inputs, const VmapOptions& opt
   const Dim size = inputs[0].extent(0);
   const auto level = std::make_shared<Level>(size, options);
   const ScopedValue running(Level::innermost(), level.get());
+  const ScopedValue counted(modes().transforms, level->level);
   const RandomScope randomness([&](const Tensor& key) {
     require(options.randomness != VmapOptions::Randomness::kError,
             R"(vmap: the function draws random numbers; set randomness to "same" or "different")");

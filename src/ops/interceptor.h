@@ -44,6 +44,7 @@ class Recorder : public Interceptor {
 struct Modes {
   bool grad_enabled = true;
   Recorder* tracer = nullptr;
+  int transforms = 0;  ///< How many, such as vmap, are running.
 };
 Modes& modes();
 

@@ -53,6 +53,7 @@ from ebb.nn.losses import (
 from ebb.nn.module import Module
 from ebb.nn.parameter import Parameter
 from ebb.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from ebb.nn.reversible import AffineCoupling, Coupling, MomentumCoupling, ReversibleBlock, ReversibleSequence
 from ebb.nn.spatial import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -97,6 +98,7 @@ __all__ = [
     "AdaptiveMaxPool1d",
     "AdaptiveMaxPool2d",
     "AdaptiveMaxPool3d",
+    "AffineCoupling",
     "AvgPool1d",
     "AvgPool2d",
     "AvgPool3d",
@@ -112,6 +114,7 @@ __all__ = [
     "ConvTranspose1d",
     "ConvTranspose2d",
     "ConvTranspose3d",
+    "Coupling",
     "CrossEntropyLoss",
     "Dropout",
     "Dropout2d",
@@ -140,6 +143,7 @@ __all__ = [
     "Module",
     "ModuleDict",
     "ModuleList",
+    "MomentumCoupling",
     "MultiheadAttention",
     "NLLLoss",
     "PReLU",
@@ -150,6 +154,8 @@ __all__ = [
     "RNNCell",
     "ReLU",
     "ReLU6",
+    "ReversibleBlock",
+    "ReversibleSequence",
     "Sequential",
     "SiLU",
     "Sigmoid",
