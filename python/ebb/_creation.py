@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,7 +45,7 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Device = None) -> T
     if isinstance(data, Tensor):
         return _ebb.to(data, dtype or data.dtype)
     if isinstance(data, _ebb.SymbolicSize):
-        return _ebb.full((), data, dtype)
+        return _ebb.full((), cast(int, data), dtype)
     x = _ebb.from_array_like(data, "tensor")
     if dtype is None and x.dtype is float64 and _holds_python_numbers(data):
         dtype = float32

@@ -91,6 +91,10 @@ def _is_cuda(self: Tensor) -> bool:
     return False
 
 
+def _set_requires_grad(self: Tensor, flag: bool) -> None:
+    _ebb.requires_grad_(self, flag)
+
+
 def _clear_grad(self: Tensor) -> None:
     _ebb.set_grad(self, None)
 
@@ -103,7 +107,7 @@ PROPERTIES = {
     "is_cuda": property(_is_cuda),
     "T": property(_reversed_axes),
     "mT": property(_transposed_matrices),
-    "requires_grad": property(_ebb.requires_grad, _ebb.requires_grad_),
+    "requires_grad": property(_ebb.requires_grad, _set_requires_grad),
     "grad": property(_ebb.grad_of, _ebb.set_grad, _clear_grad),
     "data": property(_ebb.detach, _ebb.set_data),
     "is_leaf": property(_ebb.is_leaf),
@@ -208,7 +212,8 @@ def numpy(self: Tensor, *, force: bool = False) -> NDArray[Any]:
     """An array that shares the tensor's memory."""
     if self.requires_grad and _ebb.is_grad_enabled() and not force:
         raise Error("numpy: the tensor requires grad; use tensor.detach().numpy()")
-    return _ebb.to_array(self)
+    array: NDArray[Any] = _ebb.to_array(self)
+    return array
 
 
 @_method
@@ -257,7 +262,7 @@ def _rebuild(
 ) -> Tensor:
     x = _ebb.full(shape, 0, dtype)
     _ebb.to_array(x).reshape(-1).view(np.uint8)[:] = np.frombuffer(data, np.uint8)
-    return _ebb.as_subclass(x, cls).requires_grad_(requires_grad)
+    return _ebb.requires_grad_(_ebb.as_subclass(x, cls), requires_grad)
 
 
 @_method
@@ -270,7 +275,7 @@ def __reduce__(self: Tensor) -> tuple[Any, ...]:
 def __deepcopy__(self: Tensor, memo: dict[int, Any]) -> Tensor:
     if not self.is_leaf:
         raise Error("deepcopy: only leaves can be copied; detach the tensor first")
-    twin = _ebb.as_subclass(self.detach().clone(), type(self)).requires_grad_(self.requires_grad)
+    twin = _ebb.requires_grad_(_ebb.as_subclass(self.detach().clone(), type(self)), self.requires_grad)
     memo[id(self)] = twin
     twin.grad = copy.deepcopy(self.grad, memo)
     vars(twin).update(copy.deepcopy(vars(self), memo))

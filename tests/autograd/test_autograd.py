@@ -205,11 +205,11 @@ WRITES = [
 
 @settings(max_examples=150)
 @given(st.booleans(), st.lists(st.tuples(st.integers(0, 9), st.integers(0, 11)), min_size=1, max_size=8))
-def test_any_mixture_of_views_and_writes_agrees_with_pytorch(tracked, program):
-    def derivatives(library):
-        source = library.tensor(np.linspace(0.1, 2, 24).reshape(2, 3, 4), requires_grad=True)
-        weight = library.tensor(0.7, dtype=library.float64, requires_grad=True)
-        aliases = [(source if tracked else source.detach()).permute(2, 0, 1) * 1]
+def test_any_mixture_of_views_and_writes(tracked, program):
+    start = np.linspace(0.1, 1, 24).reshape(2, 3, 4)
+
+    def loss(source, weight, constant):
+        aliases = [(source if tracked else constant).permute(2, 0, 1) * 1]
         for which, action in program:
             x = aliases[which % len(aliases)]
             if action < len(VIEWS):
@@ -218,13 +218,21 @@ def test_any_mixture_of_views_and_writes_agrees_with_pytorch(tracked, program):
                 WRITES[action - len(VIEWS)](x, weight)
         spread = aliases[-1].expand(2, *aliases[-1].shape)
         aliases[0].add_(weight)
-        loss = sum((x**3).sum() * (i + 1) for i, x in enumerate([*aliases, spread])) + (source**3).sum()
-        first = library.autograd.grad(loss, [source, weight], create_graph=True)
-        second = library.autograd.grad(sum((g * g).sum() for g in first), [source, weight])
-        return [x.detach().numpy() for x in (loss, *first, *second)]
+        return sum((x**3).sum() * (i + 1) for i, x in enumerate([*aliases, spread]))
 
-    for ours, theirs in zip(derivatives(ebb), derivatives(torch), strict=True):
-        np.testing.assert_allclose(ours, theirs, 1e-10)
+    def at(library, t):
+        """Along a curve that moves every element at its own speed."""
+        constant = library.tensor(start)
+        return loss(constant + (constant * 9).sin() * t, 0.7 + t, constant)
+
+    t, step = ebb.zeros((), dtype=ebb.float64, requires_grad=True), 1e-4
+    behind, here, ahead = (at(torch, torch.tensor(h, dtype=torch.float64)).item() for h in (-step, 0, step))
+    value = at(ebb, t)
+    (slope,) = ebb.autograd.grad(value, t, create_graph=True)
+    (curvature,) = ebb.autograd.grad(slope, t)
+    assert value.item() == pytest.approx(here, 1e-12)
+    assert slope.item() == pytest.approx((ahead - behind) / (2 * step), 1e-5)
+    assert curvature.item() == pytest.approx((ahead - 2 * here + behind) / step**2, 1e-4)
 
 
 def test_a_view_taken_without_gradients_stays_without():

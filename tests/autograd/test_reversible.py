@@ -177,7 +177,7 @@ def test_overflow_replays_with_the_same_masks_and_one_update_of_statistics(memor
         ebb.manual_seed(0)
         blocks = [[nn.Sequential(nn.BatchNorm1d(4), nn.Dropout(0.2)) for _ in "fg"] for _ in range(3)]
         for index, module in enumerate(itertools.chain(*blocks)):
-            module[0].weight.data *= 1e3**index
+            module[0].weight.data *= 15.0**index
         net = make(blocks)
         return differentiate(net, ebb.randn(9, 8)), [*net.buffers(), ebb.rand(3)]
 

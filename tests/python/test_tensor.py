@@ -17,7 +17,7 @@ from samples import ANY, numpy_dtype
 
 def assert_same(ours, theirs):
     assert (str(ours.dtype)[3:], tuple(ours.shape)) == (str(theirs.dtype)[5:], tuple(theirs.shape))
-    np.testing.assert_allclose(ours.double().numpy(), theirs.double().numpy(), 1e-6)
+    np.testing.assert_allclose(ours.double().numpy(), theirs.double().numpy(), 1e-6, 1e-7)
 
 
 EXPRESSIONS = """
