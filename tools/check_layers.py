@@ -18,6 +18,7 @@ PUBLIC = {
     "profile": "runtime",
     "numpy": "formats",
     "safetensors": "formats",
+    "compile": "nn",
     "ebb": LAYERS[-1],
 }
 

@@ -75,6 +75,8 @@ class Optimizer {
 
   /// Updates every parameter that has a gradient.
   void step();
+  /// The same for one of them.
+  void step(const Tensor& parameter);
   /// Drops the gradients.
   void zero_grad() const;
 

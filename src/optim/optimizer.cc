@@ -36,6 +36,14 @@ void Optimizer::step() {
   }
 }
 
+void Optimizer::step(const Tensor& parameter) {
+  const auto entry = std::find_if(entries_.begin(), entries_.end(),
+                                  [&](const Entry& e) { return e.parameter.is_same(parameter); });
+  require(entry != entries_.end(), "Optimizer: the tensor of shape {} is not one of its parameters",
+          parameter.shape());
+  if (parameter.grad()) update_in_group(entry->group, parameter, entry->state);
+}
+
 void Optimizer::zero_grad() const {
   for (const Entry& entry : entries_) set_grad(entry.parameter, {});
 }

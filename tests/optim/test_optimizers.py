@@ -1,0 +1,177 @@
+"""Optimisers and schedules against PyTorch."""
+
+import numpy as np
+import pytest
+import torch
+
+import ebb
+from twins import array, assert_close, assert_same_state, normal
+
+OPTIMIZERS = [
+    ("SGD", {}),
+    ("SGD", {"momentum": 0.9, "dampening": 0.3, "maximize": True}),
+    ("SGD", {"momentum": 0.8, "nesterov": True, "weight_decay": 0.1}),
+    ("Adam", {}),
+    ("Adam", {"betas": (0.5, 0.6), "eps": 0.1, "weight_decay": 0.2, "amsgrad": True, "maximize": True}),
+    ("AdamW", {}),
+    ("AdamW", {"weight_decay": 0.5, "amsgrad": True}),
+    ("Adagrad", {}),
+    ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+]
+
+
+def start(library, name, options, dtype="float32"):
+    """Parameters that are large, transposed, strided and without axes, in two groups."""
+    shapes = [(40001,), (5, 7), (9,), ()]
+    big, matrix, vector, number = (
+        library.tensor(normal(*shape)).to(getattr(library, dtype)) for shape in shapes
+    )
+    parameters = [x.requires_grad_() for x in (big, matrix.t(), vector[::2], number)]
+    groups = [{"params": parameters[:2]}, {"params": parameters[2:], "lr": 0.01}]
+    return parameters, getattr(library.optim, name)(groups, lr=0.1, **options)
+
+
+def advance(library, parameters, optimizer, steps):
+    for step in steps:
+        optimizer.zero_grad()
+        for i, parameter in enumerate(parameters):
+            if i != step:  # Each goes without a gradient once.
+                parameter.grad = library.tensor(normal(*parameter.shape, seed=step + 1)).to(parameter.dtype)
+        optimizer.step()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("name", "options"), OPTIMIZERS)
+def test_matches_pytorch(name, options, dtype):
+    results = []
+    for library in (ebb, torch):
+        parameters, optimizer = start(library, name, options, dtype)
+        advance(library, parameters, optimizer, range(6))
+        states = optimizer.state_dict()["state"]
+        arrays = {f"{i}.{key}": x for i in sorted(states) for key, x in states[i].items() if key != "step"}
+        results.append({str(i): x for i, x in enumerate(parameters)} | arrays)
+    assert_same_state(*results, 1e-5 if dtype == "float32" else 1e-12)
+
+
+@pytest.mark.parametrize(("name", "options"), [*OPTIMIZERS, ("Adam", {"lr_adaption": True})])
+def test_resuming_from_a_file_gives_the_same_bits(name, options, tmp_path):
+    parameters, optimizer = start(ebb, name, options)
+    advance(ebb, parameters, optimizer, range(3))
+    ebb.save({"weights": parameters, "optimizer": optimizer.state_dict()}, tmp_path / "checkpoint.pt")
+    advance(ebb, parameters, optimizer, range(3, 6))
+
+    saved = ebb.load(tmp_path / "checkpoint.pt")
+    resumed = [x.requires_grad_() for x in saved["weights"]]
+    optimizer = getattr(ebb.optim, name)([{"params": resumed[:2]}, {"params": resumed[2:]}])
+    optimizer.load_state_dict(saved["optimizer"])
+    advance(ebb, resumed, optimizer, range(3, 6))
+    for actual, expected in zip(resumed, parameters, strict=True):
+        assert_close(actual, expected, tolerance=0)
+
+
+def test_half_parameters_keep_their_state_in_float32():
+    parameters, optimizer = start(ebb, "Adam", {}, "float16")
+    expected, reference = start(ebb, "Adam", {})
+    advance(ebb, parameters, optimizer, range(3))
+    advance(ebb, expected, reference, range(3))
+    assert optimizer.state[parameters[0]]["exp_avg_sq"].dtype == ebb.float32
+    assert_close(parameters[1].float(), expected[1], tolerance=2e-3)
+
+
+def test_lr_adaption_follows_its_formula():
+    w, m, v, direction, lr = normal(6).astype(np.float64), 0, 0, None, 0.1
+    parameter = ebb.tensor(w, requires_grad=True)
+    optimizer = ebb.optim.Adam([parameter], lr, lr_adaption=True, lr_alpha=0.2)
+    for t in range(1, 20):
+        g = 2 * w
+        if direction is not None:
+            lr *= 1 + 0.2 * g @ direction / np.linalg.norm(g) / np.linalg.norm(direction)
+        m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g * g
+        direction = m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+        w = w - lr * direction
+        optimizer.zero_grad()
+        optimizer.step(lambda: parameter.square().sum().backward())
+    np.testing.assert_allclose(array(parameter), w, rtol=1e-9)
+    assert optimizer.state[parameter]["lr_scale"].item() == pytest.approx(lr / 0.1)
+
+
+def test_an_optimizer_written_in_python():
+    class Signs(ebb.optim.Optimizer):
+        @ebb.no_grad()
+        def step(self):
+            for group in self.param_groups:
+                for parameter in group["params"]:
+                    parameter -= group["lr"] * parameter.grad.sign()
+                    self.state[parameter]["seen"] = True
+
+    x = ebb.tensor([1.0, -1.0], requires_grad=True)
+    optimizer = Signs([x], {"lr": 0.25})
+    x.square().sum().backward()
+    optimizer.step()
+    assert (x.tolist(), optimizer.state_dict()["state"]) == ([0.75, -0.75], {0: {"seen": True}})
+
+
+def test_a_step_between_forward_and_backward_is_noticed():
+    x = ebb.ones(2, requires_grad=True)
+    x.grad, loss = ebb.ones(2), (x * x).sum()
+    ebb.optim.SGD([x]).step()
+    with pytest.raises(ebb.Error, match="in place"):
+        loss.backward()
+
+
+def test_load_state_dict_lists_every_fault():
+    parameters, optimizer = start(ebb, "Adam", {})
+    advance(ebb, parameters, optimizer, [9])
+    state = optimizer.state_dict()
+    state["state"][1]["exp_avg"] = ebb.ones(2)
+    del state["state"][2]["step"]
+    with pytest.raises(
+        ebb.Error, match=r"(?s)1: 'exp_avg' has shape \[2\], expected \[7, 5\].*2: 'step' is missing"
+    ):
+        optimizer.load_state_dict(state)
+    assert optimizer.state[parameters[1]]["exp_avg"].shape == (7, 5)
+
+
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("SGD([x], lr=-1)", "SGD: lr must be finite and at least 0, found -1"),
+        ("SGD([x], nesterov=True)", "nesterov needs a momentum"),
+        ("Adam([x], betas=(0.9, 1))", r"betas must be in \[0, 1\), found 1"),
+        ("Adam([x], lr='fast')", "lr cannot be 'fast'"),
+        ("Adam([x, x])", "listed twice"),
+        ("Adam([x + 1])", "not a leaf"),
+        ("Adam([])", "no parameters"),
+    ],
+)
+def test_bad_input(code, message):
+    with pytest.raises(ebb.Error, match=message):
+        eval(code, {**vars(ebb.optim), "x": ebb.ones(2, requires_grad=True)})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "code",
+    [
+        "StepLR(o, 3, 0.5)",
+        "MultiStepLR(o, [2, 5, 5])",
+        "ExponentialLR(o, 0.9)",
+        "CosineAnnealingLR(o, 8, 0.002)",
+        "LinearLR(o, 0.1, 0.8, 4)",
+        "ConstantLR(o, 0.5, 3)",
+        "LambdaLR(o, lambda step: min(step / 4, 1))",
+        "SequentialLR(o, [LinearLR(o, 0.1, total_iters=3), CosineAnnealingLR(o, 9)], [3])",
+        "ExponentialLR(o, 0.9), StepLR(o, 4)",
+    ],
+)
+def test_schedule(code):
+    def rates(library):
+        optimizer = start(library, "SGD", {})[1]
+        schedulers = eval(f"[{code}]", {**vars(library.optim.lr_scheduler), "o": optimizer})
+        for _ in range(12):
+            yield from [group["lr"] for group in optimizer.param_groups] + schedulers[-1].get_last_lr()
+            for scheduler in schedulers:
+                scheduler.load_state_dict(scheduler.state_dict())
+                scheduler.step()
+
+    assert list(rates(ebb)) == pytest.approx(list(rates(torch)), rel=1e-9)
