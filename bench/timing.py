@@ -41,10 +41,7 @@ def settle(timeout: float = 1.0) -> None:
         time.sleep(0.001)
 
 
-def _turn(function: Callable[[], object], seconds: float) -> list[float]:
-    """Times calls for about `seconds`, after one that wakes the threads and fills the caches."""
-    settle()
-    function()
+def _time_calls(function: Callable[[], object], seconds: float) -> list[float]:
     times: list[float] = []
     now = time.perf_counter()
     deadline = now + seconds
@@ -56,6 +53,12 @@ def _turn(function: Callable[[], object], seconds: float) -> list[float]:
     return times
 
 
+def _turn(function: Callable[[], object], seconds: float) -> float:
+    settle()
+    _time_calls(function, seconds / 4)  # Fills the caches, and lets woken threads find cores of their own.
+    return statistics.median(_time_calls(function, seconds * 3 / 4))
+
+
 def interleave(
     functions: Mapping[Key, Callable[[], object]], seconds: float = 1.0, rounds: int = 5
 ) -> dict[Key, float]:
@@ -65,5 +68,5 @@ def interleave(
     for index in range(rounds):
         first = index % len(keys)
         for key in keys[first:] + keys[:first]:
-            medians[key].append(statistics.median(_turn(functions[key], seconds / rounds)))
+            medians[key].append(_turn(functions[key], seconds / rounds))
     return {key: statistics.median(times) for key, times in medians.items()}
