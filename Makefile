@@ -16,7 +16,7 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples -name '*.cc' -o -name '*.h')
 
-.PHONY: help setup run test test-peers test-sanitizers bench lint format command configure build
+.PHONY: help setup run demo test test-peers test-sanitizers bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -28,6 +28,9 @@ setup: ## install everything that the other targets need
 
 run: command ## build the command, and classify ten handwritten digits
 	$(BUILD)/cli/ebb run examples/digits/digits.onnx --input examples/digits/samples.npz
+
+demo: build ## train a small reversible language model: make demo TEXT=FILE
+	$(PYTHON) examples/reversible_lm.py $(TEXT)
 
 test: build ## run the tests, those of kernels on every instruction set
 	@tools/pip-install $(VENV) test

@@ -59,7 +59,7 @@ double measure_reads(const float* values, int64_t bytes, int threads) {
   constexpr int64_t kBlock = Machine::kWorkingSets[0] / sizeof(float);
   const int64_t passes = std::max<int64_t>(1, (4 << 20) / bytes);
   const ThreadLimit limit(threads);
-  const double seconds = least_seconds(0.008, [&] {
+  const double seconds = least_seconds(threads == 1 ? 0.01 : 0.05, [&] {
     parallel_for(bytes / Machine::kWorkingSets[0], 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = 0; i < passes; ++i)
         kernels::saturate_reads(values + begin * kBlock, (end - begin) * kBlock);

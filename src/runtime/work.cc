@@ -19,10 +19,19 @@ double activation_seconds(const Work& work, const Setting& setting) {
   return work.other_bytes / setting.machine.bytes_per_second(work.other_bytes, setting.threads);
 }
 
+// The constants here are fitted to profiles of real models; bench/prediction.py shows how well.
+double usual_efficiency(const Cost& cost) {
+  if (cost.macs == 0) return 0.2;
+  return cost.flops_saved == 0 ? 0.9 : 0.72;  // Skipped multiplications are paid for with additions.
+}
+
 double usual_seconds(const Work& work, const Setting& setting) {
-  const double arithmetic = arithmetic_seconds(work, setting) / (work.is_product ? 0.9 : 0.3);
-  return setting.machine.call_seconds + std::max(arithmetic, weight_seconds(work, setting)) +
-         activation_seconds(work, setting);
+  constexpr double kSetUp = 25;       // A kernel's fixed cost, in calls of the smallest one.
+  constexpr double kUnhidden = 0.33;  // Weights are fetched during the arithmetic, but not perfectly.
+  const double arithmetic = arithmetic_seconds(work, setting) / work.efficiency;
+  const double weights = weight_seconds(work, setting);
+  return kSetUp * setting.machine.call_seconds + std::max(arithmetic, weights) +
+         kUnhidden * std::min(arithmetic, weights) + activation_seconds(work, setting);
 }
 
 }  // namespace
@@ -63,7 +72,7 @@ Work::Work(const Cost& cost)
       // A lookup reads less than its table.
       weight_bytes(std::min(number(cost.params_bytes), number(cost.bytes_read))),
       other_bytes(number(cost.bytes_read) + number(cost.bytes_written) - weight_bytes),
-      is_product(cost.macs != 0) {}
+      efficiency(usual_efficiency(cost)) {}
 
 double attainable_seconds(const Work& work, const Setting& setting) {
   return std::max(arithmetic_seconds(work, setting),

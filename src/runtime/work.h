@@ -34,7 +34,7 @@ struct Work {
   double flops;  ///< Those that it really does.
   double weight_bytes;
   double other_bytes;
-  bool is_product;
+  double efficiency;  ///< The share of the machine's arithmetic rate that such a kernel usually reaches.
 };
 
 /// The conditions of a run.
