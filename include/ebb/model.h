@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "ebb/ops/view.h"
 #include "ebb/tensor.h"
 
 namespace ebb {
@@ -22,10 +23,6 @@ struct TensorInfo {
   DType dtype;
   Shape shape;
 };
-
-/// Whether the equal pieces of a split are views, or contiguous copies. kAuto takes the cheaper for each
-/// shape.
-enum class SplitMode : uint8_t { kAuto, kView, kCopy };
 
 struct LoadOptions {
   /// The most threads that one run uses; 0 takes the process's default.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ebb/nn/activations.h"
+#include "ebb/nn/embedding_bag.h"
 #include "ebb/nn/functional.h"
 #include "ebb/nn/init.h"
 #include "ebb/nn/layers.h"

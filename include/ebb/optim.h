@@ -51,12 +51,15 @@ struct AdagradOptions {
   double initial_accumulator_value = 0;
   double eps = 1e-10;
   bool maximize = false;
+  /// A matrix keeps one accumulator for each row, which grows by the mean of the row's squared gradients.
+  bool rowwise = false;
 };
 
 /// What an optimiser remembers about one parameter. It is empty before the first update.
 using State = NamedTensors;
 
-/// Updates one parameter and its state in place, in one pass over memory.
+/// Updates one parameter and its state in place, in one pass over memory. SGD and Adagrad take sparse
+/// gradients too, and then read and write only the rows that those touch.
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const SGDOptions& options);
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const AdamOptions& options);
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const AdamWOptions& options);

@@ -20,6 +20,7 @@ from ebb._ebb import instruction_set as instruction_set
 from ebb._ebb import is_grad_enabled as is_grad_enabled
 from ebb._ebb import release_memory as release_memory
 from ebb._ebb import set_num_threads as set_num_threads
+from ebb._embedding import *
 from ebb._lazy import lazy_attribute as _lazy_attribute
 from ebb._math import *
 from ebb._printing import set_printoptions as set_printoptions

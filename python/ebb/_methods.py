@@ -105,6 +105,7 @@ PROPERTIES = {
     "ndim": property(_ebb.rank_of),
     "device": property(_device),
     "is_cuda": property(_is_cuda),
+    "is_sparse": property(_ebb.is_sparse),
     "T": property(_reversed_axes),
     "mT": property(_transposed_matrices),
     "requires_grad": property(_ebb.requires_grad, _set_requires_grad),
@@ -132,6 +133,11 @@ def expand(self: Tensor, *sizes: Sizes, size: Sequence[int] | None = None) -> Te
 @_method
 def repeat(self: Tensor, *repeats: Sizes) -> Tensor:
     return _ebb.repeat(self, one_list(repeats))
+
+
+@_method
+def to_dense(self: Tensor) -> Tensor:
+    return _ebb.to_dense(self)
 
 
 @_method

@@ -17,7 +17,8 @@ void add_functional(nb::module_& m) {
   using namespace nn::functional;
   m.def("hardtanh", &hardtanh);
   m.def("relu6", &relu6);
-  m.def("embedding", &nn::functional::embedding, "input"_a, "weight"_a, "padding_idx"_a = nb::none());
+  m.def("embedding", &nn::functional::embedding, "input"_a, "weight"_a, "padding_idx"_a = nb::none(),
+        nb::kw_only(), "sparse"_a = false);
   m.def("dropout2d", &dropout2d);
   m.def("normalize", &normalize, "input"_a, "p"_a = 2.0, "dim"_a = 1, "eps"_a = 1e-12);
   m.def("cosine_similarity", &cosine_similarity, "x1"_a, "x2"_a, "dim"_a = 1, "eps"_a = 1e-8);

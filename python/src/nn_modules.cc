@@ -20,7 +20,11 @@ Fields fields_of(LinearOptions& o) {
   return {EBB_FIELD(in_features), EBB_FIELD(out_features), EBB_FIELD(bias)};
 }
 Fields fields_of(EmbeddingOptions& o) {
-  return {EBB_FIELD(num_embeddings), EBB_FIELD(embedding_dim), EBB_FIELD(padding_idx)};
+  return {EBB_FIELD(num_embeddings), EBB_FIELD(embedding_dim), EBB_FIELD(padding_idx), EBB_FIELD(sparse)};
+}
+Fields fields_of(EmbeddingBagOptions& o) {
+  return {EBB_FIELD(num_embeddings),      EBB_FIELD(embedding_dim), EBB_FIELD(mode),    EBB_FIELD(sparse),
+          EBB_FIELD(include_last_offset), EBB_FIELD(padding_idx),   EBB_FIELD(storage), EBB_FIELD(name)};
 }
 Fields fields_of(DropoutOptions& o) { return {EBB_FIELD(p)}; }
 Fields fields_of(FlattenOptions& o) { return {EBB_FIELD(start_dim), EBB_FIELD(end_dim)}; }
@@ -119,6 +123,7 @@ List<Kind> kinds() {
                              EBB_KIND(Identity),
                              EBB_KIND(Linear),
                              EBB_KIND(Embedding),
+                             EBB_KIND(EmbeddingBag),
                              EBB_KIND(Dropout),
                              EBB_KIND(Dropout2d),
                              EBB_KIND(Flatten),

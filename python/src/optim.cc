@@ -29,7 +29,7 @@ Fields fields_of(AdamOptions& o) {
 }
 Fields fields_of(AdagradOptions& o) {
   return {EBB_FIELD(lr),  EBB_FIELD(lr_decay), EBB_FIELD(weight_decay), EBB_FIELD(initial_accumulator_value),
-          EBB_FIELD(eps), EBB_FIELD(maximize)};
+          EBB_FIELD(eps), EBB_FIELD(maximize), EBB_FIELD(rowwise)};
 }
 
 /// Checks a group's options, and updates those of `parameters` that have a gradient.

@@ -116,7 +116,7 @@ void pool_typed(const Table& table, const Bags& bags, int64_t begin, int64_t end
   for (int64_t b = begin; b < end; ++b) {
     const Bag bag{bags.ids_of(b),
                   bags.length_of(b),
-                  bags.weights ? bags.weights + bags.bounds[b] : nullptr,
+                  bags.weights_of(b),
                   bags.skipped,
                   bags.mean,
                   out + b * out_stride,

@@ -33,12 +33,15 @@ struct Bags {
   const int64_t* bounds = nullptr;
   int64_t length = 0;
   int64_t stride = 0;
-  const float* weights = nullptr;  ///< One per id, with `bounds` only.
+  const float* weights = nullptr;  ///< One per id, bag after bag.
   int64_t skipped = -1;            ///< A row that neither adds nor counts.
   bool mean = false;
 
   Indices ids_of(int64_t bag) const {
     return bounds ? ids.from(bounds[bag]) : Indices{ids.data + bag * stride, ids.stride, ids.wide};
+  }
+  const float* weights_of(int64_t bag) const {
+    return weights ? weights + (bounds ? bounds[bag] : bag * length) : nullptr;
   }
   int64_t length_of(int64_t bag) const { return bounds ? bounds[bag + 1] - bounds[bag] : length; }
 };

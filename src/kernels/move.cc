@@ -131,6 +131,8 @@ void fill_rows(Tile t) {
 }
 
 #if HWY_TARGET != HWY_SCALAR
+constexpr int64_t kWordLanes = HWY_LANES(uint32_t);
+
 // Block b of the result holds the four words at from + b * stride.
 template <class D>
 HWY_INLINE hn::Vec<D> load_blocks(D d, const std::byte* from, int64_t stride) {
@@ -179,6 +181,55 @@ void transpose_words(D d, Tile t) {
     }
   }
 }
+// Between two or three planes and their pixels, which have too few channels for a strip. There is at least
+// one vector of pixels.
+template <int kChannels>
+void interleave_words(const std::byte* planes, int64_t plane_stride, std::byte* pixels, int64_t count) {
+  const hn::ScalableTag<uint32_t> d;
+  for (int64_t next = 0; next < count; next += kWordLanes) {
+    const int64_t i = std::min(next, count - kWordLanes);
+    const auto plane = [&](int c) HWY_ATTR {
+      return hn::LoadU(d, reinterpret_cast<const uint32_t*>(planes + c * plane_stride) + i);
+    };
+    uint32_t* to = reinterpret_cast<uint32_t*>(pixels) + i * kChannels;
+    if constexpr (kChannels == 2) {
+      hn::StoreInterleaved2(plane(0), plane(1), d, to);
+    } else {
+      hn::StoreInterleaved3(plane(0), plane(1), plane(2), d, to);
+    }
+  }
+}
+
+template <int kChannels>
+void separate_words(const std::byte* pixels, std::byte* planes, int64_t plane_stride, int64_t count) {
+  const hn::ScalableTag<uint32_t> d;
+  for (int64_t next = 0; next < count; next += kWordLanes) {
+    const int64_t i = std::min(next, count - kWordLanes);
+    const uint32_t* from = reinterpret_cast<const uint32_t*>(pixels) + i * kChannels;
+    hn::Vec<decltype(d)> plane[kChannels];
+    if constexpr (kChannels == 2) {
+      hn::LoadInterleaved2(d, from, plane[0], plane[1]);
+    } else {
+      hn::LoadInterleaved3(d, from, plane[0], plane[1], plane[2]);
+    }
+    for (int c = 0; c < kChannels; ++c)
+      hn::StoreU(plane[c], d, reinterpret_cast<uint32_t*>(planes + c * plane_stride) + i);
+  }
+}
+
+// False if the tile has no shape that vectors suit.
+bool try_transposing(const Tile& t) {
+  if (t.rows >= 4 && t.columns >= 4) {
+    transpose_words(hn::CappedTag<uint32_t, 16>(), t);
+  } else if (t.columns > 1 && t.rows >= kWordLanes && t.to_row_stride == 4 * t.columns) {
+    (t.columns == 2 ? interleave_words<2> : interleave_words<3>)(t.from, t.from_column_stride, t.to, t.rows);
+  } else if (t.rows > 1 && t.columns >= kWordLanes && t.from_column_stride == 4 * t.rows) {
+    (t.rows == 2 ? separate_words<2> : separate_words<3>)(t.from, t.to, t.to_row_stride, t.columns);
+  } else {
+    return false;
+  }
+  return true;
+}
 #endif
 
 template <class T>
@@ -190,9 +241,7 @@ void move_items(const Tile& t) {
     }
     if (t.from_column_stride == 0) return fill_rows<T>(t);
 #if HWY_TARGET != HWY_SCALAR
-    if (kWidth == 4 && t.from_row_stride == 4 && t.rows >= 4 && t.columns >= 4) {
-      return transpose_words(hn::CappedTag<uint32_t, 16>(), t);
-    }
+    if (kWidth == 4 && t.from_row_stride == 4 && try_transposing(t)) return;
 #endif
   }
   move_one_by_one<kWidth>(t);

@@ -4,6 +4,7 @@
 #include "core/symbolic.h"
 #include "ebb/autograd.h"
 #include "ebb/ops/creation.h"
+#include "ebb/ops/embedding.h"
 #include "ebb/ops/indexing.h"
 #include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
@@ -22,13 +23,8 @@ Tensor hardtanh(const Tensor& x, double min_val, double max_val) {
 
 Tensor relu6(const Tensor& x) { return hardtanh(x, 0, 6); }
 
-Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx) {
-  require(weight.rank() == 2, "embedding: expected a weight with 2 axes, found {}", weight.shape());
-  const Dim& count = weight.extent(0);
-  const Tensor rows = index_select(weight, 0, ids.has_data() ? checked_labels("embedding", ids, count) : ids);
-  if (!padding_idx || !rows.requires_grad()) return rows;
-  const Dim padding = *padding_idx < 0 ? *padding_idx + count : *padding_idx;
-  return where(unsqueeze(eq(ids, padding), -1), rows.detach(), rows);
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx, bool sparse) {
+  return ebb::embedding(ids, weight, {padding_idx, sparse});
 }
 
 Tensor dropout2d(const Tensor& x, double p, bool training) {

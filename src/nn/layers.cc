@@ -50,7 +50,7 @@ void Embedding::reset_parameters() {
 }
 
 Tensor Embedding::forward(const Tensor& x) {
-  return functional::embedding(x, tensor("weight"), options.padding_idx);
+  return functional::embedding(x, tensor("weight"), options.padding_idx, options.sparse);
 }
 
 Dropout::Dropout(DropoutOptions settings) : Layer(settings) { require_probability("Dropout", options.p); }

@@ -10,16 +10,6 @@
 namespace ebb {
 namespace {
 
-struct WrapIndexAttrs {
-  Shape shape;
-  int64_t axis;
-
-  bool operator==(const WrapIndexAttrs&) const = default;
-  void visit_dims(DimVisitor visit) {
-    for (Dim& size : shape) visit(size);
-  }
-};
-
 Types wrap_index_shape(Operands in, const Attributes&) { return Type{DType::kInt64, in[0].shape()}; }
 
 void wrap_index_kernel(const Call& call) {

@@ -31,23 +31,6 @@ Types index_select_shape(Operands in, const Attributes& attrs) {
   return Type{in[0].dtype(), selected_shape("index_select", in[0], attrs.as<AxisAttrs>().axis, in[1])};
 }
 
-void select_rows(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& out) {
-  const int64_t size = x.size(axis);
-  const int64_t count = index.numel();
-  const int64_t row_bytes = product(x.sizes(), axis + 1, x.rank()) * item_size(x.dtype());
-  const kernels::Indices indices = indices_of(index);
-  const double row_time = 2 + static_cast<double>(row_bytes) * 2 * kNanosecondsPerByte;
-  parallel_for(out.nbytes() / row_bytes, grain_for(row_time), [&](int64_t begin, int64_t end) {
-    const std::byte* table = x.bytes() + begin / count * size * row_bytes;
-    for (int64_t first = begin % count; begin < end; first = 0, table += size * row_bytes) {
-      const int64_t rows = std::min(count - first, end - begin);
-      kernels::gather_rows(table, size, row_bytes, indices.from(first), rows, out.bytes() + begin * row_bytes,
-                           row_bytes);
-      begin += rows;
-    }
-  });
-}
-
 // For any strides, so that taking a few slices never copies all of x.
 void select_blocks(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& out) {
   const int64_t width = item_size(x.dtype());
@@ -195,6 +178,23 @@ void check_index(std::string_view op, const Tensor& index, IntList sizes, int64_
     fail("{}: index {} at position {} is out of range for axis {} of {}", op, stray->value, stray->position,
          axis, sizes);
   }
+}
+
+void select_rows(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& out) {
+  const int64_t size = x.size(axis);
+  const int64_t count = index.numel();
+  const int64_t row_bytes = product(x.sizes(), axis + 1, x.rank()) * item_size(x.dtype());
+  const kernels::Indices indices = indices_of(index);
+  const double row_time = 2 + static_cast<double>(row_bytes) * 2 * kNanosecondsPerByte;
+  parallel_for(out.nbytes() / row_bytes, grain_for(row_time), [&](int64_t begin, int64_t end) {
+    const std::byte* table = x.bytes() + begin / count * size * row_bytes;
+    for (int64_t first = begin % count; begin < end; first = 0, table += size * row_bytes) {
+      const int64_t rows = std::min(count - first, end - begin);
+      kernels::gather_rows(table, size, row_bytes, indices.from(first), rows, out.bytes() + begin * row_bytes,
+                           row_bytes);
+      begin += rows;
+    }
+  });
 }
 
 Tensor spread_index(const Tensor& index, const Shape& shape, int64_t axis) {

@@ -16,6 +16,17 @@ struct ScatterAttrs {
   bool operator==(const ScatterAttrs&) const = default;
 };
 
+/// The tensor that is indexed, and its axis.
+struct WrapIndexAttrs {
+  Shape shape;
+  int64_t axis;
+
+  bool operator==(const WrapIndexAttrs&) const = default;
+  void visit_dims(DimVisitor visit) {
+    for (Dim& size : shape) visit(size);
+  }
+};
+
 /// AxisAttrs. Inputs: x and an index of any rank. ONNX's Gather.
 extern const Operator kIndexSelect;
 /// AxisAttrs. Inputs: x and an index of the same rank. ONNX's GatherElements.
@@ -50,6 +61,9 @@ struct StrayIndex {
 std::optional<StrayIndex> find_stray_index(const Tensor& index, int64_t low, int64_t high);
 /// Throws unless every element of `index` is a position, counted from either end, in that axis of x.
 void check_index(std::string_view op, const Tensor& index, IntList sizes, int64_t axis);
+
+/// The kernel of kIndexSelect for a row-major x and a checked index.
+void select_rows(const Tensor& x, int64_t axis, const Tensor& index, const Tensor& out);
 
 /// For batching rules: a batch of indices for kIndexSelect, as an index for kGather. `shape` and `axis`
 /// include the batch.

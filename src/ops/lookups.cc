@@ -57,14 +57,14 @@ struct Source {
   int64_t column_stride;
   std::byte* out;
 
-  bool has_valid_ids(int64_t rows) const {
+  bool has_valid_ids(int64_t rows, int64_t lowest) const {
     if (bags.length >= rows) {
       for (int64_t row = 0; row < rows; ++row) {
-        if (!kernels::all_within(bags.ids_of(row), bags.length, -table.rows, table.rows)) return false;
+        if (!kernels::all_within(bags.ids_of(row), bags.length, lowest, table.rows)) return false;
       }
     } else {
       for (int64_t i = 0; i < bags.length; ++i) {
-        if (!kernels::all_within(column_of_ids(i), rows, -table.rows, table.rows)) return false;
+        if (!kernels::all_within(column_of_ids(i), rows, lowest, table.rows)) return false;
       }
     }
     return true;
@@ -128,9 +128,9 @@ void lookups_kernel(const Call& call) {
                      .length = ids.sizes()[1],
                      .stride = ids.numel() > 0 ? ids.strides()[0] * id_bytes : 0,
                      .mean = kind == LookupPart::kMean};
-      if (!source.has_valid_ids(rows)) {
-        refuse_id(parts[i], x, ids,
-                  find_stray_index(ids, -x.size(0), x.size(0)).value_or(StrayIndex{{0, 0}, 0}));
+      const int64_t lowest = parts[i].wraps ? -source.table.rows : 0;
+      if (!source.has_valid_ids(rows, lowest)) {
+        refuse_id(parts[i], x, ids, find_stray_index(ids, lowest, x.size(0)).value_or(StrayIndex{{0, 0}, 0}));
       }
     }
     next += width * item * (kind == LookupPart::kRows ? source.bags.length : 1);

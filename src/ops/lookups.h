@@ -20,6 +20,7 @@ struct LookupPart {
   /// For messages: what the table is called, and the shape that the model gives the ids.
   std::string table;
   Shape ids_shape;
+  bool wraps = true;  ///< Whether a negative id counts from the end, or is an error.
 
   bool operator==(const LookupPart&) const = default;
 };

@@ -13,6 +13,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
 #include "kernels/convert.h"
+#include "ops/batch_loop.h"
 #include "ops/creation.h"
 #include "ops/view.h"
 
@@ -123,26 +124,8 @@ Tensors dropout_gradient(const Backward& backward) {
   return {apply(kDropout, {backward.grads[0], backward.in[1]}, backward.attrs), {}};
 }
 
-// With a key for each sample, each is a call of its own.
-Tensors batch_by_key(const Batch& batch) {
-  const Tensors in = batch_all(batch);
-  if (batch.size == 0) {
-    const Type type = &batch.op == &kRandom ? batch.attrs.as<RandomAttrs>().type
-                                            : Type{in[0].dtype(), in[0].shape().without(0)};
-    return {uniform_value(type.shape.inserting(0, 0), 0, type.dtype)};
-  }
-  std::vector<Tensors> samples(batch.size.value());
-  for (const Tensor& x : in) {
-    const Tensors slices = unbind(x);
-    for (size_t i = 0; i < samples.size(); ++i) samples[i].push_back(slices[i]);
-  }
-  Tensors results;
-  for (const Tensors& sample : samples) results.push_back(apply(batch.op, sample, batch.attrs));
-  return {stack(results)};
-}
-
 Tensors dropout_batch(const Batch& batch) {
-  if (batch.is_batched[1]) return batch_by_key(batch);
+  if (batch.is_batched[1]) return batch_one_by_one(batch);
   const Tensor& x = batch.in[0];
   return {x * apply(kDropout, {uniform_value(x.shape().without(0), 1, x.dtype()), batch.in[1]}, batch.attrs)};
 }
@@ -212,7 +195,7 @@ constexpr Operator kRandom{.name = "random",
                            .shape = random_shape,
                            .cost = traffic,
                            .kernel = random_kernel,
-                           .batch = batch_by_key};
+                           .batch = batch_one_by_one};
 constexpr Operator kDropout{.name = "dropout",
                             .dtypes = kFloating,
                             .shape = same_type,

@@ -7,6 +7,7 @@
 #include "ops/copy.h"
 #include "ops/creation.h"
 #include "ops/ctc.h"
+#include "ops/embedding.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"
 #include "ops/pad.h"
@@ -16,6 +17,7 @@
 #include "ops/recurrent.h"
 #include "ops/reduction.h"
 #include "ops/resize.h"
+#include "ops/segments.h"
 #include "ops/sizes.h"
 #include "ops/sorting.h"
 #include "ops/unary.h"
@@ -28,11 +30,12 @@ namespace {
 constexpr OperatorList (*kFamilies[])() = {
     activation_operators,  //
     attention_operators,   batch_norm_operators, binary_operators,    concat_operators,
-    convolution_operators, copy_operators,       creation_operators,  indexing_operators,
-    layer_norm_operators,  pad_operators,        pooling_operators,   products_operators,
-    random_operators,      recurrent_operators,  reduction_operators, resize_operators,
-    scan_operators,        sizes_operators,      softmax_operators,   sorting_operators,
-    unary_operators,       view_operators,       ctc_operators,
+    convolution_operators, copy_operators,       creation_operators,  embedding_operators,
+    indexing_operators,    layer_norm_operators, pad_operators,       pooling_operators,
+    products_operators,    random_operators,     recurrent_operators, reduction_operators,
+    resize_operators,      scan_operators,       segment_operators,   sizes_operators,
+    softmax_operators,     sorting_operators,    unary_operators,     view_operators,
+    ctc_operators,
 };
 
 }  // namespace

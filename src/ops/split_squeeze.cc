@@ -55,7 +55,7 @@ bool should_copy_pieces(const Tensor& x, const SplitSqueezeAttrs& attrs) {
   if (x.numel() == 0) return false;
   const int64_t piece = x.numel() / x.size(attrs.axis);
   const int64_t run = run_length(x, attrs.axis);
-  return run != piece && run < 16;
+  return run != piece && run < 16 && attrs.readers != PieceReaders{};
 }
 
 SplitMode parse_split_mode(std::string_view name) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ebb/model.h"
+#include "ebb/ops/view.h"
 #include "ops/operator.h"
 
 // A split and the squeezes after it, as one node whose pieces are either views or contiguous copies.

@@ -7,6 +7,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/optim.h"
 #include "nn/faults.h"
+#include "optim/sparse_update.h"
 
 namespace ebb::optim {
 namespace {
@@ -70,7 +71,8 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
          at = unused.erase(at)) {
       const std::string name = at->first.substr(prefix.size());
       const bool is_number = name == "step" || name == "lr_scale";
-      if (faults.check_shape(at->first, at->second, is_number ? Shape() : entries_[i].parameter.shape())) {
+      if (faults.check_shape(at->first, at->second,
+                             is_number ? Shape() : state_shape(name, entries_[i].parameter))) {
         states[i].emplace_back(name, clone(at->second));
       }
     }

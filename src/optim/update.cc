@@ -12,6 +12,7 @@
 #include "ebb/optim.h"
 #include "ops/copy.h"
 #include "ops/in_place.h"
+#include "optim/sparse_update.h"
 
 namespace ebb::optim {
 namespace {
@@ -123,7 +124,9 @@ void require_not_negative(std::string_view name,
 }  // namespace
 
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const SGDOptions& options) {
-  Update step("SGD", parameter, gradient, state);
+  if (goes_by_rows(parameter, gradient, options)) return update_by_rows(parameter, gradient, options);
+  const Tensor dense = to_dense(gradient);
+  Update step("SGD", parameter, dense, state);
   const kernels::UpdateRule rule{.lr = options.lr,
                                  .sign = options.maximize ? -1.0 : 1.0,
                                  .weight_decay = options.weight_decay,
@@ -172,6 +175,7 @@ void update(const Tensor& parameter, const Tensor& gradient, State& state, const
 }
 
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const AdagradOptions& options) {
+  if (goes_by_rows(parameter, gradient, options)) return update_by_rows(parameter, gradient, state, options);
   Update step("Adagrad", parameter, gradient, state);
   double& count = step.number("step");
   const Tensor squares = step.array("sum", options.initial_accumulator_value);

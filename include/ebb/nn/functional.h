@@ -12,7 +12,8 @@ namespace ebb::nn::functional {
 Tensor hardtanh(const Tensor& x, double min_val = -1, double max_val = 1);
 Tensor relu6(const Tensor& x);
 /// The rows of `weight` at `ids`. The row `padding_idx` gets no gradient.
-Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx = {});
+Tensor embedding(const Tensor& ids, const Tensor& weight, std::optional<int64_t> padding_idx = {},
+                 bool sparse = false);
 /// Drops whole channels of [batch, channels, spatial...].
 Tensor dropout2d(const Tensor& x, double p = 0.5, bool training = true);
 Tensor normalize(const Tensor& x, double p = 2, int64_t dim = 1, double eps = 1e-12);

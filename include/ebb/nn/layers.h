@@ -25,6 +25,7 @@ struct EmbeddingOptions {
   int64_t num_embeddings = 0;
   int64_t embedding_dim = 0;
   std::optional<int64_t> padding_idx;  ///< A row that starts as zeros and gets no gradient.
+  bool sparse = false;                 ///< Whether the gradient holds only the rows that were looked up.
 };
 struct Embedding : Layer<EmbeddingOptions> {
   explicit Embedding(EmbeddingOptions settings);

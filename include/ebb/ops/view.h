@@ -29,4 +29,8 @@ Tensors split_with_sizes(const Tensor& x, const Shape& sizes, int64_t dim = 0);
 Tensors chunk(const Tensor& x, int64_t chunks, int64_t dim = 0);
 Tensors unbind(const Tensor& x, int64_t dim = 0);
 
+/// Whether a model makes the equal pieces of a split views, or contiguous copies. kAuto takes the cheaper for
+/// each shape.
+enum class SplitMode : uint8_t { kAuto, kView, kCopy };
+
 }  // namespace ebb

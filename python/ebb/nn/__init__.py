@@ -25,6 +25,7 @@ from ebb.nn.activations import (
     Tanh,
 )
 from ebb.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ebb.nn.embedding_bag import EmbeddingBag
 from ebb.nn.layers import (
     BatchNorm1d,
     BatchNorm2d,
@@ -119,6 +120,7 @@ __all__ = [
     "Dropout",
     "Dropout2d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "GRUCell",
     "GroupNorm",

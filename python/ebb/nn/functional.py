@@ -51,6 +51,7 @@ from ebb._ebb import (
     tanh,
 )
 from ebb._ebb import log_sigmoid as logsigmoid
+from ebb._embedding import embedding_bag
 from ebb._math import log_softmax, softmax
 from ebb._types import finfo, float32, float64
 
@@ -81,6 +82,7 @@ __all__ = [
     "dropout2d",
     "elu",
     "embedding",
+    "embedding_bag",
     "gelu",
     "glu",
     "group_norm",

@@ -41,9 +41,7 @@ class Linear(Layer):
 
 class Embedding(Layer):
     weight: Parameter
-    _only_defaults = MappingProxyType(
-        {"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False, "sparse": False}
-    )
+    _only_defaults = MappingProxyType({"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False})
 
     def __init__(
         self,

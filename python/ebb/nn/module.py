@@ -343,7 +343,7 @@ class Module:
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
     for parameter in parameters:
-        if set_to_none:
+        if set_to_none or (parameter.grad is not None and parameter.grad.is_sparse):
             _ebb.set_grad(parameter, None)
         elif parameter.grad is not None:
             parameter.grad = parameter.grad.detach().zero_()

@@ -123,7 +123,8 @@ class _Fused(Optimizer):
         type(self)._rule(group, [], self.state)
 
     def _faults(self, state: Mapping[str, Any], parameter: Tensor) -> list[str]:
-        shapes = dict.fromkeys(self._arrays, tuple(parameter.shape)) | dict.fromkeys(self._numbers, ())
+        shapes = {name: tuple(_ebb.state_shape(name, parameter)) for name in self._arrays}
+        shapes |= dict.fromkeys(self._numbers, ())
         faults = [
             f"{name!r} is missing" for name in shapes if state and name not in (*state, *self._optional)
         ]
@@ -214,8 +215,10 @@ class AdamW(Adam):
 
 
 class Adagrad(_Fused):
+    """With `rowwise`, a matrix keeps one accumulator for each row, as the state "row_sum"."""
+
     _rule = _ebb.adagrad_step
-    _arrays = ("sum",)
+    _arrays = _optional = ("sum", "row_sum")
     _numbers = ("step",)
 
     def __init__(
@@ -229,6 +232,7 @@ class Adagrad(_Fused):
         foreach: bool | None = None,
         *,
         maximize: bool = False,
+        rowwise: bool = False,
         fused: bool | None = None,
     ) -> None:
         self._configure(locals())

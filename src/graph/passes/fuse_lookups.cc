@@ -5,6 +5,7 @@
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
 #include "ops/concat.h"
+#include "ops/embedding.h"
 #include "ops/indexing.h"
 #include "ops/lookups.h"
 #include "ops/reduction.h"
@@ -28,21 +29,23 @@ bool is_table(const Tensor& x) {
 }
 
 std::optional<Lookup> as_rows(const Node& node) {
-  if (!node.is(kIndexSelect) || node.constant || node.attrs.as<AxisAttrs>().axis != 0 ||
-      !is_table(node.inputs[0])) {
-    return std::nullopt;
-  }
+  const bool is_select = node.is(kIndexSelect) && node.attrs.as<AxisAttrs>().axis == 0;
+  const bool is_embedding = node.is(kEmbedding) && is_floating(node.inputs[0].dtype());
+  if ((!is_select && !is_embedding) || node.constant || !is_table(node.inputs[0])) return std::nullopt;
   const Tensor& table = node.inputs[0];
   const Tensor& ids = node.inputs[1];
   const Value* weight = value_of(table);
-  const std::string name = weight ? "table " + quote(weight->name) : "the table of " + describe(node);
-  return Lookup{{LookupPart::kRows, name, ids.shape()}, table, ids, table.shape().without(0).numel()};
+  const std::string name = weight      ? "table " + quote(weight->name)
+                           : is_select ? "the table of " + describe(node)
+                                       : node.attrs.as<EmbeddingAttrs>().table;
+  return Lookup{
+      {LookupPart::kRows, name, ids.shape(), is_select}, table, ids, table.shape().without(0).numel()};
 }
 
 // A reduction over the last axes of the ids. The mean of no rows is NaN, which is not what a bag gives.
 std::optional<Lookup> as_bags(const Node& node) {
   if ((!node.is(kSum) && !node.is(kMean)) || node.inputs[0].dtype() != DType::kFloat32) return std::nullopt;
-  const Node* rows = fusible(node.inputs[0], kIndexSelect);
+  const Node* rows = has_one_use(node.inputs[0]) ? producer(node.inputs[0]) : nullptr;
   std::optional<Lookup> lookup = rows ? as_rows(*rows) : std::nullopt;
   const Ints& axes = node.attrs.as<ReduceAttrs>().axes;
   if (!lookup || axes.empty()) return std::nullopt;
@@ -55,7 +58,7 @@ std::optional<Lookup> as_bags(const Node& node) {
 }
 
 std::optional<Lookup> as_lookup(const Node& node) {
-  return node.is(kIndexSelect) ? as_rows(node) : as_bags(node);
+  return node.is(kSum) || node.is(kMean) ? as_bags(node) : as_rows(node);
 }
 
 // The lookup behind x, if x is its only use.

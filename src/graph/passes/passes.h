@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ebb/model.h"
+#include "ebb/ops/view.h"
 #include "graph/graph.h"
 
 namespace ebb {

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ebb/nn/module.h"
+
+namespace ebb::nn {
+
+struct EmbeddingBagOptions {
+  int64_t num_embeddings = 0;
+  int64_t embedding_dim = 0;
+  std::string mode = "mean";
+  bool sparse = false;
+  bool include_last_offset = false;
+  std::optional<int64_t> padding_idx;
+  /// "float16", "bfloat16" or "uint8" keeps the table so, while results stay float32.
+  std::string storage;
+  /// What errors call the table.
+  std::string name;
+};
+
+/// A table whose rows are looked up and pooled; see `embedding_bag`.
+struct EmbeddingBag : Layer<EmbeddingBagOptions> {
+  explicit EmbeddingBag(EmbeddingBagOptions settings);
+  void reset_parameters() override;
+  /// Each row of `ids` is a bag.
+  Tensor forward(const Tensor& ids) override;
+  /// Takes ids, offsets, per-sample weights and lengths. All but the first may be undefined or left out.
+  Tensors forward_all(TensorList inputs) override;
+};
+
+/// `requires_grad_` for a table. The gradient of an 8-bit one is that of the numbers which it stands for.
+void require_table_grad(const Tensor& table);
+
+}  // namespace ebb::nn

@@ -1,0 +1,65 @@
+"""A table whose rows are looked up and pooled."""
+
+from __future__ import annotations
+
+from types import MappingProxyType
+from typing import Any
+
+from ebb import _ebb
+from ebb._ebb import Tensor
+from ebb._types import Device, dtype
+from ebb.nn.module import Layer
+from ebb.nn.parameter import Parameter
+
+
+class EmbeddingBag(Layer):
+    """`storage` "float16", "bfloat16" or "uint8" keeps the table so, while results stay float32.
+
+    Errors call the table by `name`.
+    """
+
+    weight: Parameter
+    _only_defaults = MappingProxyType({"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False})
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        max_norm: None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        *,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        device: Device = None,
+        dtype: dtype | None = None,
+        storage: str = "",
+        name: str = "",
+    ) -> None:
+        self._build(locals())
+
+    def forward(
+        self,
+        input: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        *,
+        lengths: Tensor | None = None,
+    ) -> Tensor:
+        return _ebb.forward_bags(self._native, input, offsets, per_sample_weights, lengths)
+
+    # A copy of a uint8 tensor cannot ask for gradients by itself, so an 8-bit table travels frozen.
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if self.weight.requires_grad and not self.weight.is_floating_point():
+            state |= {"weight": Parameter(self.weight.detach(), requires_grad=False), "_thaws": True}
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        thaws = state.pop("_thaws", False)
+        super().__setstate__(state)
+        if thaws:
+            _ebb.require_table_grad(self.weight)
