@@ -26,9 +26,7 @@ def test_sample(sample, symbolic, tmp_path):
         assert str(error).startswith(tuple(f"export: {name}: " for name in REFUSED))
         return
     results = open_export(tmp_path / "m.onnx").run(None, feeds)
-    for actual, expected in zip(
-        results, map(array, flat, open_export(sample.call(ebb, *inputs))), strict=True
-    ):
+    for actual, expected in zip(results, map(array, flat(sample.call(ebb, *inputs))), strict=True):
         assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
         if not sample.random:
             np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5)

@@ -22,7 +22,13 @@ def recurrent(kind, gates):
         Input(*shape, low=-1, high=1)
         for shape in [(2 * gates, 3), (2 * gates, 2), (2 * gates,), (2 * gates,)]
     ]
-    return Sample("recurrent", both_directions(kind), [Input(5, 4, 3), Input(2, 4, 2), *weights], empty=False)
+    return Sample(
+        "recurrent",
+        both_directions(kind),
+        [Input(5, 4, 3), Input(2, 4, 2), *weights],
+        symbolic=False,
+        empty=False,
+    )
 
 
 def ctc(torch, x, targets):
