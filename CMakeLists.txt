@@ -30,7 +30,7 @@ add_library(ebb::ebb ALIAS ebb)
 target_compile_features(ebb PUBLIC cxx_std_20)
 target_include_directories(ebb PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
 target_include_directories(ebb SYSTEM PRIVATE ${EBB_HEADER_ONLY_DIRS})
-target_link_libraries(ebb PRIVATE fmt::fmt Threads::Threads ${ZIP_LIBRARY})
+target_link_libraries(ebb PRIVATE fmt::fmt Threads::Threads ${ZIP_LIBRARY} ZLIB::ZLIB)
 # Highway builds every kernel for the baseline, AVX2, AVX-512 and NEON, and for nothing else.
 target_compile_definitions(ebb PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ebb/model.h"
+#include "train/settings.h"
 
 namespace ebb::cli {
 
@@ -18,6 +19,8 @@ struct Options {
   double seconds = 0.5;
   std::optional<double> tolerance;
   bool json = false;
+  bool costs_training = false;
+  train::Settings training;
   std::optional<std::string> output;
   std::optional<std::string> html;
   std::optional<std::string> trace;
@@ -28,5 +31,7 @@ std::string run(const Options& options);
 std::string cost(const Options& options);
 std::string profile(const Options& options);
 std::string verify(const Options& options);
+std::string fine_tune(const Options& options);
+std::string training_cost(const Options& options);
 
 }  // namespace ebb::cli

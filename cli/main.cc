@@ -41,7 +41,17 @@ class Parser {
     add_file(running, "--output", options_.output,
              "Write the outputs to a .npz file, or the only one to .npy");
 
-    add_command("cost", "Say what a model will take, without running it", cost);
+    CLI::App& costing = add_command("cost", "Say what a model will take, without running it", cost);
+    CLI::Option* train =
+        costing.add_flag("--train", options_.costs_training, "Say what training it will take");
+    for (CLI::Option* option : add_training_flags(costing)) option->needs(train);
+
+    CLI::App& training = add_command("train", "Fine-tune a model, inside a memory budget", fine_tune);
+    add_training_flags(training);
+    for (const char* flag : {"--data", "--loss", "--output"}) training.get_option(flag)->required();
+    for (const char* flag : {"--input", "--dim", "--no-optimize", "--no-winograd", "--split"}) {
+      training.remove_option(training.get_option(flag));
+    }
 
     CLI::App& profiling =
         add_command("profile", "Say what each operator took, against the machine's limit", profile);
@@ -102,6 +112,51 @@ class Parser {
         ->check(CLI::IsMember({"auto", "view", "copy"}));
     app.add_flag("--json", options_.json, "Print JSON");
     return app;
+  }
+
+  std::vector<CLI::Option*> add_training_flags(CLI::App& app) {
+    train::Settings& settings = options_.training;
+    const auto add = [&](const char* flag, const char* form, auto& value, const char* description) {
+      return app.add_option(flag, value, description)->type_name(form)->group("Training");
+    };
+    const auto add_count = [&](const char* flag, auto& value, int64_t least, const char* description) {
+      const auto take = [&value, flag, least](const std::string& text) {
+        value = parse_integer(flag, text, least);
+      };
+      return add_value(app, flag, "N", description, take)->group("Training");
+    };
+    const auto amount = CLI::Range(0.0, 1e30).description("");
+    CLI::Option* steps = add_count("--steps", settings.steps, 0, "How many updates to make");
+    return {
+        add("--data", "PATH", settings.data,
+            "A .npz or safetensors file, or a folder of them, with the inputs and `target`"),
+        add("--validation", "PATH", settings.validation, "Data to score after each epoch"),
+        add("--output", "FILE", options_.output, "The model with its new weights"),
+        add("--loss", "NAME", settings.loss, "On the first output")
+            ->check(CLI::IsMember({"cross-entropy", "mse", "bce"})),
+        add_count("--batch", settings.batch, 1, "Examples at a time; by default 32"),
+        add_count("--accumulate", settings.accumulate, 1, "Batches to each update"),
+        steps,
+        add_count("--epochs", settings.epochs, 1, "Passes over the data; by default 1")->excludes(steps),
+        add("--optimizer", "NAME", settings.optimizer, "By default adamw")
+            ->check(CLI::IsMember({"sgd", "adam", "adamw", "adagrad"})),
+        add("--lr", "X", settings.lr, "The learning rate; by default 1e-4")->check(amount),
+        add("--weight-decay", "X", settings.weight_decay, "By default 0.01 for adamw, and otherwise 0")
+            ->check(amount),
+        add("--momentum", "X", settings.momentum, "For sgd")->check(amount),
+        add("--schedule", "NAME", settings.schedule, "How the rate falls")
+            ->check(CLI::IsMember({"constant", "cosine", "linear"})),
+        add_count("--warmup", settings.warmup, 0, "Steps over which the rate first rises"),
+        add("--clip", "X", settings.clip, "Scale gradients down to this joint norm")->check(amount),
+        add("--freeze", "PATTERN", settings.freeze,
+            "Leave alone the weights whose names match, such as 'encoder.*'")
+            ->allow_extra_args(false),
+        add("--checkpoint", "FILE", settings.checkpoint, "By default the output's name, then .checkpoint"),
+        add_count("--checkpoint-every", settings.checkpoint_every, 1,
+                  "In steps; by default every ten minutes"),
+        app.add_flag("--resume", settings.resume, "Continue from the checkpoint, if there is one")
+            ->group("Training"),
+    };
   }
 
   static CLI::Option* add_value(CLI::App& app, const char* flag, const char* form, const char* description,

@@ -7,6 +7,7 @@
 namespace ebb::cli {
 
 std::string cost(const Options& options) {
+  if (options.costs_training) return training_cost(options);
   const Model model(open_model(options));
   const NamedTensors inputs = options.inputs.empty()
                                   ? bind_inputs(options, model.inputs())

@@ -1,6 +1,7 @@
 # What the library needs. `make setup` installs all of it on Debian.
 find_package(fmt REQUIRED)
 find_package(Threads REQUIRED)
+find_package(ZLIB REQUIRED)
 find_library(ZIP_LIBRARY zip REQUIRED)
 
 find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)

@@ -12,7 +12,7 @@ LARGEST = 30_000
 
 
 class RandomGraph:
-    """`model` and `feeds`. Values stay near one in size and no operator has steps, so rounding stays small."""
+    """`model` and `feeds`. Values stay near one and no operator has steps, so rounding stays small."""
 
     def __init__(self, seed):
         self.random = np.random.default_rng(seed)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "kernels", "ops", "autograd", "graph", "runtime", "formats", "nn", "optim"]
+LAYERS = ["core", "kernels", "ops", "autograd", "graph", "runtime", "formats", "nn", "optim", "train"]
 INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 
 # Public headers that are not named after their layer. The rest of those belong to core.

@@ -6,6 +6,7 @@
 #include "ebb/nn/init.h"
 #include "ebb/nn/layers.h"
 #include "ebb/nn/module.h"
+#include "ebb/nn/onnx.h"
 #include "ebb/nn/recurrent.h"
 #include "ebb/nn/spatial.h"
 #include "ebb/nn/transformer.h"

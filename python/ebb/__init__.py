@@ -65,6 +65,7 @@ _LAZY = {
     "save": "serialization",
     "compile": "tracing",
     "export": "tracing",
+    "compile_step": "_training",
 }
 
 

@@ -1,10 +1,8 @@
 // The format: eight bytes that give the header's length, a JSON header, and the tensors' bytes end to end.
 #include "ebb/safetensors.h"
 
-#include <sys/stat.h>
-
-#include <cstdio>
 #include <cstring>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <numeric>
 #include <unordered_set>
@@ -13,6 +11,7 @@
 #include "core/check.h"
 #include "core/layout.h"
 #include "ebb/ops/movement.h"
+#include "formats/stored_array.h"
 
 namespace ebb {
 namespace {
@@ -24,8 +23,6 @@ constexpr std::string_view kMetadataKey = "__metadata__";
 // In the order of DType.
 constexpr std::string_view kDTypeNames[] = {"BOOL", "I8",  "I16", "I32",  "I64", "U8", "U16",
                                             "U32",  "U64", "F16", "BF16", "F32", "F64"};
-
-using File = std::unique_ptr<std::FILE, int (*)(std::FILE*)>;
 
 struct Entry {
   std::string name;
@@ -110,8 +107,7 @@ class HeaderReader final : public Json::json_sax_t {
 };
 
 // Checks that the tensors tile the data exactly, so that together they cannot be larger than the file.
-// Returns their positions in the order of their bytes.
-std::vector<size_t> check_layout(const std::vector<Entry>& entries, int64_t data_bytes) {
+void check_layout(const std::vector<Entry>& entries, int64_t data_bytes) {
   for (const Entry& entry : entries) {
     if (!entry.dtype || !entry.sizes || !entry.range || entry.range->size() != 2) {
       fail("tensor {} needs a dtype, a shape and two data_offsets", quote(entry.name));
@@ -135,47 +131,6 @@ std::vector<size_t> check_layout(const std::vector<Entry>& entries, int64_t data
     end = range(i).second;
   }
   require(end == data_bytes, "the header describes {} bytes of data, but the file holds {}", end, data_bytes);
-  return order;
-}
-
-std::optional<int64_t> regular_file_size(const std::string& path) {
-  struct stat status{};
-  const bool found = path.find('\0') == std::string::npos && ::stat(path.c_str(), &status) == 0;
-  return found && S_ISREG(status.st_mode) ? std::optional<int64_t>(status.st_size) : std::nullopt;
-}
-
-void read_exactly(const File& file, void* destination, size_t bytes) {
-  require(bytes == 0 || std::fread(destination, 1, bytes, file.get()) == bytes, "the file ends too soon");
-}
-
-NamedTensors read_tensors(const std::string& path, Metadata* metadata) {
-  const std::optional<int64_t> size = regular_file_size(path);
-  require(size.has_value(), "no such file, or not a regular one");
-  const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
-  require(file != nullptr, "{}", std::strerror(errno));
-  uint64_t header_bytes = 0;
-  read_exactly(file, &header_bytes, sizeof header_bytes);
-  require(header_bytes <= kMaxHeaderBytes && static_cast<int64_t>(header_bytes) + 8 <= *size,
-          "a header of {} bytes cannot be, in a safetensors file of {} (the limit is {})", header_bytes,
-          *size, kMaxHeaderBytes);
-  std::string text(header_bytes, ' ');
-  read_exactly(file, text.data(), text.size());
-  HeaderReader header;
-  Json::sax_parse(text, &header);
-
-  NamedTensors tensors(header.entries.size());
-  for (const size_t i : check_layout(header.entries, *size - 8 - static_cast<int64_t>(header_bytes))) {
-    const Entry& entry = header.entries[i];
-    const Tensor x = Tensor::allocate(*entry.dtype, *entry.sizes);
-    const std::span bytes(x.bytes(), static_cast<size_t>(x.nbytes()));
-    read_exactly(file, bytes.data(), bytes.size());
-    if (x.dtype() == DType::kBool) {
-      for (std::byte& truth : bytes) truth = std::byte{truth != std::byte{0}};
-    }
-    tensors[i] = {entry.name, x};
-  }
-  if (metadata) *metadata = std::move(header.metadata);
-  return tensors;
 }
 
 std::string json_string(const std::string& text) {
@@ -232,20 +187,49 @@ void save_safetensors(const std::string& path, const NamedTensors& tensors, cons
   file.commit();
 }
 
-NamedTensors load_safetensors(const std::string& path, Metadata* metadata) {
-  try {
-    return read_tensors(path, metadata);
-  } catch (const Error& error) {
-    fail("{}: {}", printable(path), error.what());
+std::vector<StoredArray> index_safetensors(const InputFile& file, Metadata* metadata) {
+  uint64_t header_bytes = 0;
+  file.read(0, std::as_writable_bytes(std::span(&header_bytes, 1)));
+  require(header_bytes <= kMaxHeaderBytes && static_cast<int64_t>(header_bytes) + 8 <= file.size(),
+          "a header of {} bytes cannot be, in a safetensors file of {} (the limit is {})", header_bytes,
+          file.size(), kMaxHeaderBytes);
+  std::string text(header_bytes, ' ');
+  file.read(8, std::as_writable_bytes(std::span(text)));
+  HeaderReader header;
+  Json::sax_parse(text, &header);
+
+  const int64_t start = 8 + std::ssize(text);
+  check_layout(header.entries, file.size() - start);
+  std::vector<StoredArray> arrays;
+  for (const Entry& entry : header.entries) {
+    arrays.push_back({entry.name, *entry.dtype, *entry.sizes, start + entry.range->front()});
   }
+  if (metadata) *metadata = std::move(header.metadata);
+  return arrays;
 }
 
-bool is_safetensors(const std::string& path) {
-  if (!regular_file_size(path)) return false;
-  const File file(std::fopen(path.c_str(), "rbe"), std::fclose);
+NamedTensors load_safetensors(const std::string& path, Metadata* metadata) try {
+  const InputFile file(path);
+  NamedTensors tensors;
+  for (const StoredArray& array : index_safetensors(file, metadata)) {
+    const Tensor& x = tensors.emplace_back(array.name, Tensor::allocate(array.dtype, array.sizes)).second;
+    file.read(array.offset, bytes_in(x));
+    make_native(bytes_in(x), array);
+  }
+  return tensors;
+} catch (const Error& error) {
+  fail("{}: {}", printable(path), error.what());
+}
+
+bool is_safetensors(const std::string& path) try {
+  std::error_code error;
+  if (!std::filesystem::is_regular_file(path, error))
+    return false;  // Opening a pipe would disturb its writer.
   char start[9] = {};
-  return file && std::fread(start, sizeof start, 1, file.get()) == 1 &&
-         std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+  InputFile(path).read(0, std::as_writable_bytes(std::span(start)));
+  return std::memcmp(start + 4, "\0\0\0\0{", 5) == 0;
+} catch (const Error&) {
+  return false;
 }
 
 }  // namespace ebb

@@ -52,6 +52,7 @@ from ebb.nn.losses import (
     SmoothL1Loss,
 )
 from ebb.nn.module import Module
+from ebb.nn.onnx import from_onnx
 from ebb.nn.parameter import Parameter
 from ebb.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from ebb.nn.reversible import AffineCoupling, Coupling, MomentumCoupling, ReversibleBlock, ReversibleSequence
@@ -172,6 +173,7 @@ __all__ = [
     "TransformerEncoderLayer",
     "Unflatten",
     "Upsample",
+    "from_onnx",
     "functional",
     "init",
     "utils",

@@ -30,20 +30,13 @@ constexpr size_t kMaxHeaderBytes = 1 << 20;
 constexpr std::array<std::string_view, 13> kCodes = {"b1", "i1", "i2", "i4", "i8", "u1", "u2",
                                                      "u4", "u8", "f2", "V2", "f4", "f8"};
 
-struct Header {
-  DType dtype = DType::kFloat32;
-  bool big_endian = false;
-  bool fortran_order = false;
-  Ints sizes;
-};
-
 /// Reads the Python literal `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
 class HeaderParser {
  public:
   explicit HeaderParser(std::string_view text) : rest_(text) {}
 
-  Header parse() {
-    Header header;
+  StoredArray parse() {
+    StoredArray header;
     bool has_dtype = false, has_order = false, has_shape = false;
     expect("{");
     items_until("}", [&] {
@@ -66,7 +59,7 @@ class HeaderParser {
   }
 
  private:
-  void parse_dtype(Header& header) {
+  void parse_dtype(StoredArray& header) {
     require(!accept("["), "the array is structured; expected plain numbers");
     const std::string_view descr = string();
     const bool has_order = descr.find_first_of("<>|=") == 0;
@@ -126,37 +119,6 @@ std::string read_text(Reader read, size_t count) {
   return text;
 }
 
-/// Also takes the header's bytes off `available`.
-Header read_header(Reader read, int64_t& available) {
-  const std::string start = read_text(read, kMagic.size() + 2);
-  require(!start.empty(), "expected a .npy array, found an empty file");
-  require(!start.starts_with("PK"), "expected a .npy array, found a zip archive such as .npz");
-  require(start.starts_with(kMagic) && start.size() == kMagic.size() + 2,
-          "expected a .npy array, found a file that starts with {}", quote(start));
-  const int major = static_cast<uint8_t>(start[6]), minor = static_cast<uint8_t>(start[7]);
-  require(major >= 1 && major <= 3 && minor == 0, "the .npy version is {}.{}; expected 1.0, 2.0 or 3.0",
-          major, minor);
-
-  uint32_t length = 0;
-  const auto field = std::as_writable_bytes(std::span(&length, 1)).first(major == 1 ? 2 : 4);
-  require(read(field) == field.size(), "the file ends inside its header");
-  require(length <= kMaxHeaderBytes, "the header has {} bytes; the limit is {}", length, kMaxHeaderBytes);
-  const std::string text = read_text(read, length);
-  require(text.size() == length, "the file ends inside its header");
-  available -= static_cast<int64_t>(start.size() + field.size() + length);
-  return HeaderParser(text).parse();
-}
-
-void make_native(std::span<std::byte> elements, const Header& header) {
-  if (header.dtype == DType::kBool) {
-    for (std::byte& value : elements) value = std::byte{value != std::byte{0}};
-  } else if (header.big_endian) {
-    const int64_t width = item_size(header.dtype);
-    for (auto item = elements.begin(); item != elements.end(); item += width)
-      std::reverse(item, item + width);
-  }
-}
-
 /// Fills x from a stream whose first axis varies fastest, without holding a second copy. Returns the bytes
 /// read.
 int64_t read_transposed(Reader read, const Tensor& x) {
@@ -182,25 +144,49 @@ int64_t read_transposed(Reader read, const Tensor& x) {
   return x.nbytes();
 }
 
+void require_elements(const StoredArray& array, int64_t found) {
+  require(found >= array.bytes(), "the file is cut short: {}{} takes {} bytes, found {}", array.dtype,
+          array.sizes, array.bytes(), found);
+}
+
 }  // namespace
 
-Tensor decode(Reader read, int64_t available, Content content) {
-  const Header header = read_header(read, available);
-  const int64_t bytes = dense_bytes(header.dtype, header.sizes);
-  const Type type{header.dtype, header.sizes};
-  const auto require_elements = [&](int64_t found) {
-    require(found >= bytes, "the file is cut short: {} takes {} bytes, found {}", to_string(type), bytes,
-            found);
-  };
-  require_elements(available);
-  if (content == Content::kTypes) return placeholder(type);
+StoredArray read_header(Reader read, int64_t available) {
+  const std::string start = read_text(read, kMagic.size() + 2);
+  require(!start.empty(), "expected a .npy array, found an empty file");
+  require(!start.starts_with("PK"), "expected a .npy array, found a zip archive such as .npz");
+  require(start.starts_with(kMagic) && start.size() == kMagic.size() + 2,
+          "expected a .npy array, found a file that starts with {}", quote(start));
+  const int major = static_cast<uint8_t>(start[6]), minor = static_cast<uint8_t>(start[7]);
+  require(major >= 1 && major <= 3 && minor == 0, "the .npy version is {}.{}; expected 1.0, 2.0 or 3.0",
+          major, minor);
 
+  uint32_t length = 0;
+  const auto field = std::as_writable_bytes(std::span(&length, 1)).first(major == 1 ? 2 : 4);
+  require(read(field) == field.size(), "the file ends inside its header");
+  require(length <= kMaxHeaderBytes, "the header has {} bytes; the limit is {}", length, kMaxHeaderBytes);
+  const std::string text = read_text(read, length);
+  require(text.size() == length, "the file ends inside its header");
+  StoredArray header = HeaderParser(text).parse();
+  header.offset = static_cast<int64_t>(start.size() + field.size() + length);
+  require_elements(header, available - header.offset);
+  return header;
+}
+
+Tensor read_elements(const StoredArray& array, Reader read, Content content) {
+  const Type type{array.dtype, array.sizes};
+  if (content == Content::kTypes) return placeholder(type);
   Tensor x = allocate_tensor(type);
-  const std::span elements(x.bytes(), static_cast<size_t>(bytes));
-  if (bytes > 0)
-    require_elements(header.fortran_order ? read_transposed(read, x) : static_cast<int64_t>(read(elements)));
-  make_native(elements, header);
+  const std::span elements(x.bytes(), static_cast<size_t>(x.nbytes()));
+  if (elements.empty()) return x;
+  require_elements(array,
+                   array.fortran_order ? read_transposed(read, x) : static_cast<int64_t>(read(elements)));
+  make_native(elements, array);
   return x;
+}
+
+Tensor decode(Reader read, int64_t available, Content content) {
+  return read_elements(read_header(read, available), read, content);
 }
 
 Encoded encode(const Tensor& x) {

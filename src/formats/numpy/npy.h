@@ -6,6 +6,7 @@
 
 #include "core/function_ref.h"
 #include "ebb/tensor.h"
+#include "formats/stored_array.h"
 
 // The .npy encoding, on streams, so that it serves plain files and members of an archive alike.
 namespace ebb::numpy {
@@ -18,6 +19,9 @@ enum class Content : uint8_t { kTypes, kElements };
 
 /// Decodes one array, into row-major order, from a stream that holds at most `available` bytes.
 Tensor decode(Reader read, int64_t available, Content content);
+/// Its two halves.
+StoredArray read_header(Reader read, int64_t available);
+Tensor read_elements(const StoredArray& array, Reader read, Content content);
 
 /// The two parts of a file. `elements` is row-major.
 struct Encoded {
@@ -28,5 +32,10 @@ Encoded encode(const Tensor& x);
 
 Tensor read_npy(const std::string& path, Content content);
 NamedTensors read_npz(const std::string& path, Content content);
+
+/// Is handed an array of an archive and a reader of its elements. It reads all of them, which tests their
+/// checksum, or none.
+using ArrayVisitor = FunctionRef<void(const StoredArray& array, Reader read)>;
+void for_each_in_npz(const std::string& path, ArrayVisitor visit);
 
 }  // namespace ebb::numpy

@@ -1,3 +1,4 @@
+#include <unistd.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -23,7 +24,8 @@ using Member = std::unique_ptr<zip_file_t, decltype([](zip_file_t* member) { zip
 [[noreturn]] void refuse_damaged(const char* reason) { fail("the archive is damaged: {}", reason); }
 
 /// `room` is the bytes of the file that no member has claimed yet.
-Tensor read_member(zip_t* archive, const zip_stat_t& entry, uint64_t& room, Content content) {
+void visit_member(zip_t* archive, std::FILE* file, const zip_stat_t& entry, const std::string& name,
+                  uint64_t& room, ArrayVisitor visit) {
   require(entry.encryption_method == ZIP_EM_NONE, "it is encrypted");
   require(entry.comp_method == ZIP_CM_STORE || entry.comp_method == ZIP_CM_DEFLATE,
           "its compression method is {}; expected none or deflate", entry.comp_method);
@@ -36,6 +38,7 @@ Tensor read_member(zip_t* archive, const zip_stat_t& entry, uint64_t& room, Cont
 
   const Member member(zip_fopen_index(archive, entry.index, 0));
   if (!member) refuse_damaged(zip_strerror(archive));
+  uint64_t position = 0;
   const auto read = [&](std::span<std::byte> buffer) {
     constexpr size_t kPiece = 1 << 30;  // zlib counts in 32 bits.
     size_t filled = 0;
@@ -46,25 +49,38 @@ Tensor read_member(zip_t* archive, const zip_stat_t& entry, uint64_t& room, Cont
       if (count == 0) break;
       filled += static_cast<size_t>(count);
     }
+    position += filled;
     return filled;
   };
-  Tensor x = decode(read, static_cast<int64_t>(entry.size), content);
+  StoredArray array = read_header(read, static_cast<int64_t>(entry.size));
+  const uint64_t header_bytes = position;
+  array.name = name;
+  // libzip does not say where a member lies, but it has just read the header of this one straight from the
+  // file.
+  array.offset = ftello(file);
+  char first = 0;
+  array.compressed = entry.comp_method != ZIP_CM_STORE ||
+                     pread(fileno(file), &first, 1, array.offset - static_cast<int64_t>(header_bytes)) != 1 ||
+                     first != '\x93';
+  visit(array, read);
   // The checksum is compared by a read at the member's end.
   std::byte extra{};
-  require(content == Content::kTypes || read({&extra, 1}) == 0, "it holds more bytes than its shape");
-  return x;
+  require(position == header_bytes || read({&extra, 1}) == 0, "it holds more bytes than its shape");
 }
 
-NamedTensors read_archive(const std::string& path, Content content) {
+void visit_archive(const std::string& path, ArrayVisitor visit) {
   std::error_code error;
   uint64_t room = std::filesystem::file_size(path, error);
   require(!error, "cannot read it: {}", error.message());
-  int status = ZIP_ER_OK;
-  const Archive archive(zip_open(path.c_str(), ZIP_RDONLY, &status));
-  require(status != ZIP_ER_OPEN, "cannot read it: {}", std::generic_category().message(errno));
-  require(archive != nullptr, "expected a .npz archive, found another kind of file or one cut short");
+  std::FILE* file = std::fopen(path.c_str(), "rbe");
+  require(file != nullptr, "cannot read it: {}", std::generic_category().message(errno));
+  zip_source_t* source = zip_source_filep_create(file, 0, -1, nullptr);
+  const Archive archive(source ? zip_open_from_source(source, ZIP_RDONLY, nullptr) : nullptr);
+  if (!source) std::fclose(file);
+  if (!archive) zip_source_free(source);
+  require(archive != nullptr && room > 0,
+          "expected a .npz archive, found another kind of file or one cut short");
 
-  NamedTensors tensors;
   std::set<std::string> names;
   for (int64_t i = 0; i < zip_get_num_entries(archive.get(), 0); ++i) {
     zip_stat_t entry;
@@ -74,12 +90,11 @@ NamedTensors read_archive(const std::string& path, Content content) {
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
     require(names.insert(name).second, "two arrays are named {}", quote(name));
     try {
-      tensors.emplace_back(name, read_member(archive.get(), entry, room, content));
+      visit_member(archive.get(), file, entry, name, room, visit);
     } catch (const Error& failure) {
       fail("array {}: {}", quote(name), failure.what());
     }
   }
-  return tensors;
 }
 
 class ArchiveWriter {
@@ -150,10 +165,18 @@ class ArchiveWriter {
 
 }  // namespace
 
-NamedTensors read_npz(const std::string& path, Content content) try {
-  return read_archive(path, content);
+void for_each_in_npz(const std::string& path, ArrayVisitor visit) try {
+  visit_archive(path, visit);
 } catch (const Error& error) {
   fail("{}: {}", printable(path), error.what());
+}
+
+NamedTensors read_npz(const std::string& path, Content content) {
+  NamedTensors tensors;
+  for_each_in_npz(path, [&](const StoredArray& array, Reader read) {
+    tensors.emplace_back(array.name, read_elements(array, read, content));
+  });
+  return tensors;
 }
 
 }  // namespace ebb::numpy

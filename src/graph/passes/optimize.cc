@@ -2,20 +2,32 @@
 
 namespace ebb {
 
-void optimize(Graph& graph, const PassOptions& options) {
+void recognize_composites(Graph& graph) {
   // Tidy up, so that patterns have few spellings.
-  widen_halves(graph);
   simplify_views(graph);
   remove_identities(graph);
   merge_common_code(graph);
   rejoin_pieces(graph);
   simplify_views(graph);
 
-  // Recognise composite operators.
   recognize_norms(graph);
   recognize_softmax(graph);
   recognize_activations(graph);
   fuse_attention(graph);
+}
+
+void optimize_step(Graph& graph) {
+  simplify_views(graph);
+  remove_identities(graph);
+  merge_common_code(graph);
+  fuse_linear(graph, {.winograd = false});
+  fuse_elementwise_chains(graph);
+  simplify_views(graph);
+}
+
+void optimize(Graph& graph, const PassOptions& options) {
+  widen_halves(graph);
+  recognize_composites(graph);
 
   // Fold into weights, pack them, and fuse epilogues.
   fold_into_convolutions(graph);

@@ -13,6 +13,12 @@ struct PassOptions {
 /// Runs all the passes, in their order.
 void optimize(Graph& graph, const PassOptions& options);
 
+/// The first of them, which leave a graph that has gradients: they tidy it, and recognise norms, activations
+/// and attention.
+void recognize_composites(Graph& graph);
+/// Those that suit a traced training step.
+void optimize_step(Graph& graph);
+
 /// Merges nodes that apply one operator to equal inputs.
 void merge_common_code(Graph& graph);
 /// Drops arithmetic that changes nothing, and makes one clamp of Max, Min and clamps in a row.

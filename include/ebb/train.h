@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "ebb/tensor.h"
+
+namespace ebb {
+
+/// A training step, with forward, backward and update traced into one graph and planned in one arena.
+///
+/// The loss function is traced once for each shape of batch, so it must not choose by a tensor's values, and
+/// whatever else it reads, such as a module's `training` flag, is fixed then. One thread may call it at a
+/// time.
+class CompiledStep {
+ public:
+  using Loss = std::function<Tensor(TensorList batch)>;
+  /// Is called for each parameter as soon as the step has finished with it. `gradient` lasts only for the
+  /// call.
+  using Update = std::function<void(const Tensor& parameter, const Tensor& gradient)>;
+
+  /// `state` holds the parameters and buffers that `loss` uses. A `memory_limit` above zero bounds the bytes
+  /// of activations and gradients: what does not fit is recomputed, which changes the time but not one bit of
+  /// the result.
+  CompiledStep(Tensors state, Loss loss, Update update, int64_t memory_limit = 0);
+
+  /// Trains on one batch, and returns its loss.
+  Tensor operator()(TensorList batch) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,26 @@
+"""An ONNX file as a trainable module."""
+
+import os
+from collections.abc import Iterable
+
+from ebb import _ebb
+from ebb._ebb import Tensor
+from ebb.nn.module import Module
+
+
+class _OnnxModule(Module):
+    def __init__(self, path: str, freeze: list[str]) -> None:
+        self._attach(_ebb.from_onnx(path, freeze))
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        outputs = tuple(_ebb.forward_all(self._native, inputs))
+        return outputs[0] if len(outputs) == 1 else outputs
+
+
+def from_onnx(path: str | os.PathLike[str], *, freeze: str | Iterable[str] = ()) -> Module:
+    """The module takes the graph's inputs in order, and returns its output, or a tuple of several.
+
+    Its parameters are the trainable initializers, under their own names. Those that match a pattern of
+    `freeze`, such as "encoder.layer.[0-3].*", require no gradient.
+    """
+    return _OnnxModule(os.fspath(path), [freeze] if isinstance(freeze, str) else list(freeze))

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+
+#include "formats/stored_array.h"
+
+namespace ebb::train {
+
+/// Arrays of equal length in a .npz or safetensors file, or in a folder of them. Rows stay on disk until they
+/// are read.
+class Dataset {
+ public:
+  /// Reads headers alone. Arrays besides `names` are passed over.
+  Dataset(const std::string& path, const std::vector<std::string>& names);
+
+  int64_t rows() const { return shards_.back().end; }
+  /// Of one row of a column, as the first file stores it.
+  Type row_type(size_t column) const;
+
+  /// Must come before `read`. Tests checksums, and unpacks arrays that are compressed or in Fortran order
+  /// into a nameless file in `folder`.
+  void open(const std::string& folder);
+  /// The most memory that `open` and `read` take.
+  int64_t working_bytes() const;
+
+  /// Fills a row-major tensor with these rows of a column, converted to its dtype. Any thread may call it.
+  void read(size_t column, IntList rows, const Tensor& destination) const;
+
+ private:
+  struct Shard {
+    std::string path;
+    bool is_archive;
+    std::vector<StoredArray> columns;
+    std::vector<bool> is_unpacked;
+    int64_t end;  // The row after its last.
+  };
+
+  void add_shard(const std::string& path, const std::vector<std::string>& names);
+  void make_row_major(StoredArray& array);
+
+  std::vector<Shard> shards_;
+  std::optional<InputFile> unpacked_;
+};
+
+/// The row at `position` of an epoch's order. It is a permutation for every key, and takes no memory.
+int64_t shuffled(int64_t position, int64_t rows, uint64_t key);
+
+}  // namespace ebb::train

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <set>
+
+#include "ebb/cost.h"
+#include "train/objective.h"
+#include "train/optimizer.h"
+#include "train/stepper.h"
+
+namespace ebb::train {
+
+/// What the process holds at its peak, in bytes.
+struct Budget {
+  int64_t weights = 0;
+  int64_t optimizer = 0;
+  int64_t gradients = 0;  ///< Those kept for accumulation or clipping. The others are among the activations.
+  int64_t activations = 0;
+  int64_t data = 0;
+  int64_t program = 0;
+
+  int64_t total() const { return weights + optimizer + gradients + activations + data + program; }
+};
+/// For example "371 MiB (weights 87, optimiser 174, activations 96, data 3, program 11)".
+std::string to_string(const Budget& budget);
+
+/// How an epoch is cut up. A step is one update, and takes one or more batches.
+struct Pacing {
+  int64_t rows;
+  int64_t batch_rows;
+  int64_t step_rows;
+
+  int64_t steps_per_epoch() const;
+  /// The sizes of batch that occur.
+  std::set<int64_t> batch_sizes() const;
+};
+
+/// Everything about a fine-tuning run that can be worked out without reading weights or data.
+class Job {
+ public:
+  /// `rows` counts the examples, and `validation_rows` those held out, if any.
+  Job(const Settings& settings, const nn::OnnxModule& model, const Objective& objective, int64_t rows,
+      int64_t validation_rows, int64_t reader_bytes);
+
+  /// Whether it meets the settings' memory limit. If not, `budget` is the least that it could take.
+  bool fits() const { return settings_.memory == 0 || budget_.total() <= settings_.memory; }
+  /// Throws unless it fits, and says what would.
+  void require_fit() const;
+
+  const Budget& budget() const { return budget_; }
+  const Pacing& pacing() const { return pacing_; }
+  const Pacing& validation_pacing() const { return validation_pacing_; }
+  Optimizer& optimizer() { return optimizer_; }
+  /// Why no plan could be made, if so. The job then runs eagerly, and its activations are unknown.
+  const std::string& obstacle() const { return obstacle_; }
+
+  /// The cost of one step on full batches, and the flops of that which are repeats.
+  std::pair<CostReport, int64_t> cost();
+
+  /// Hands the batch's gradients to the optimiser, and returns its loss.
+  Tensor train_on(TensorList batch);
+  Tensor score(TensorList batch);
+
+ private:
+  void plan(int64_t reader_bytes);
+  Tensor run(Stepper& stepper, TensorList batch);
+  std::string alternatives() const;
+
+  const Settings settings_;
+  const nn::OnnxModule& model_;
+  const Objective& objective_;
+  Pacing pacing_;
+  Pacing validation_pacing_;
+  int64_t reader_bytes_;
+  Optimizer optimizer_;
+  Stepper training_;
+  Stepper scoring_;
+  Arena arena_;
+  Budget budget_;
+  std::string obstacle_;
+};
+
+}  // namespace ebb::train

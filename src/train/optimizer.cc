@@ -1,0 +1,109 @@
+#include "train/optimizer.h"
+
+#include <cmath>
+
+#include "core/allocator.h"
+#include "core/arithmetic.h"
+#include "core/check.h"
+#include "ebb/autograd.h"
+#include "ebb/nn/utils.h"
+#include "ebb/ops/in_place.h"
+
+namespace ebb::train {
+
+Optimizer::Optimizer(const Settings& settings, const NamedTensors& parameters, TensorList state, bool sums)
+    : clip_(settings.clip), keeps_gradients_(sums || settings.clip > 0), learner_at_(state.size()) {
+  require(settings.momentum == 0 || settings.optimizer == "sgd", "a momentum is for sgd, not for {}",
+          settings.optimizer);
+  if (settings.optimizer == "sgd") {
+    rule_ = optim::SGDOptions{.momentum = settings.momentum};
+    arrays_ = settings.momentum != 0 ? 1 : 0;
+  } else if (settings.optimizer == "adagrad") {
+    rule_ = optim::AdagradOptions{};
+    arrays_ = 1;
+  } else {
+    settings.optimizer == "adam" ? rule_ = optim::AdamOptions{} : rule_ = optim::AdamWOptions{};
+    arrays_ = 2;
+  }
+  std::visit(
+      [&](auto& options) {
+        options.lr = settings.lr;
+        options.weight_decay = settings.weight_decay.value_or(options.weight_decay);
+        optim::validate(options);
+      },
+      rule_);
+
+  // The parameters come first in the state, in the same order.
+  for (size_t index = 0; index < parameters.size(); ++index) {
+    if (!state[index].requires_grad()) continue;
+    learner_at_[index] = learners_.size();
+    learners_.push_back({parameters[index].first, state[index]});
+  }
+  require(!learners_.empty(), "there is nothing to train: {}",
+          parameters.empty() ? "the model has no trainable initializers" : "every parameter is frozen");
+  sums_.resize(learners_.size());
+}
+
+// Half types are updated in float32.
+int64_t Optimizer::float_bytes() const {
+  int64_t bytes = 0;
+  for (const Learner& learner : learners_) {
+    bytes +=
+        round_up(learner.value.numel() * std::max<int64_t>(item_size(learner.value.dtype()), 4), kAlignment) +
+        16 * kAlignment;
+  }
+  return bytes;
+}
+
+int64_t Optimizer::state_bytes() const {
+  int64_t widened = 0;
+  for (const Learner& learner : learners_) {
+    if (is_half(learner.value.dtype())) widened = std::max(widened, 2 * learner.value.numel() * 4);
+  }
+  return arrays_ * float_bytes() + widened;
+}
+
+int64_t Optimizer::gradient_bytes() const { return keeps_gradients_ ? float_bytes() : 0; }
+
+void Optimizer::begin_step(double lr) {
+  std::visit([&](auto& options) { options.lr = lr; }, rule_);
+  is_summed_.assign(learners_.size(), false);
+}
+
+void Optimizer::update(Learner& learner, const Tensor& gradient) {
+  std::visit([&](const auto& options) { optim::update(learner.value, gradient, learner.state, options); },
+             rule_);
+}
+
+void Optimizer::receive(size_t index, const Tensor& gradient) {
+  const size_t i = learner_at_[index];
+  if (!keeps_gradients_) return update(learners_[i], gradient);
+  if (!sums_[i]) sums_[i] = Tensor::allocate(gradient.dtype(), gradient.sizes());
+  is_summed_[i] ? add_(sums_[i], gradient) : copy_(sums_[i], gradient);
+  is_summed_[i] = true;
+}
+
+void Optimizer::end_step() {
+  const NoGrad no_grad;
+  if (clip_ > 0) {
+    Tensors parameters;
+    for (size_t i = 0; i < learners_.size(); ++i)
+      set_grad(parameters.emplace_back(learners_[i].value), is_summed_[i] ? sums_[i] : Tensor());
+    nn::utils::clip_grad_norm_(parameters, clip_);
+  }
+  for (size_t i = 0; i < learners_.size(); ++i) {
+    if (is_summed_[i]) update(learners_[i], sums_[i]);
+  }
+}
+
+double learning_rate(const Settings& settings, int64_t step, int64_t steps) {
+  if (step < settings.warmup)
+    return settings.lr * static_cast<double>(step + 1) / static_cast<double>(settings.warmup);
+  if (settings.schedule == "constant") return settings.lr;
+  const int64_t length = steps - settings.warmup;
+  const optim::Schedule decay =
+      settings.schedule == "cosine" ? optim::cosine_annealing_lr(length) : optim::linear_lr(1, 0, length);
+  return decay(settings.lr, step - settings.warmup);
+}
+
+}  // namespace ebb::train

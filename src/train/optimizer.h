@@ -1,0 +1,43 @@
+#pragma once
+
+#include <variant>
+
+#include "train/checkpoint.h"
+#include "train/settings.h"
+
+namespace ebb::train {
+
+/// Applies gradients as the settings say: at once, or after summing and clipping them.
+class Optimizer {
+ public:
+  /// `state` is a traced step's. `sums` says whether a step has several batches.
+  Optimizer(const Settings& settings, const NamedTensors& parameters, TensorList state, bool sums);
+
+  std::span<Learner> learners() { return learners_; }
+  /// The memory of the optimiser's state, and of the gradients that it keeps.
+  int64_t state_bytes() const;
+  int64_t gradient_bytes() const;
+
+  void begin_step(double lr);
+  /// A GradientSink.
+  void receive(size_t index, const Tensor& gradient);
+  void end_step();
+
+ private:
+  void update(Learner& learner, const Tensor& gradient);
+  int64_t float_bytes() const;
+
+  std::variant<optim::SGDOptions, optim::AdamOptions, optim::AdamWOptions, optim::AdagradOptions> rule_;
+  int arrays_ = 0;  // Of state, for each parameter.
+  double clip_;
+  bool keeps_gradients_;
+  std::vector<Learner> learners_;
+  std::vector<size_t> learner_at_;  // By place in the state.
+  Tensors sums_;
+  std::vector<bool> is_summed_;  // In this step.
+};
+
+/// The rate of a step, counted from 0, in a run of so many.
+double learning_rate(const Settings& settings, int64_t step, int64_t steps);
+
+}  // namespace ebb::train

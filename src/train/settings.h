@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace ebb::train {
+
+/// A fine-tuning job, as the command's flags give it. docs/fine-tuning.md explains each.
+struct Settings {
+  std::string model;
+  std::string data;
+  std::string validation;
+  std::string output;
+  std::vector<std::string> freeze;
+
+  std::string loss = "cross-entropy";
+  std::string optimizer = "adamw";
+  double lr = 1e-4;
+  std::optional<double> weight_decay;
+  double momentum = 0;
+  std::string schedule = "constant";
+  int64_t warmup = 0;
+  double clip = 0;
+
+  int64_t batch = 32;
+  int64_t accumulate = 1;
+  std::optional<int64_t> steps;
+  int64_t epochs = 1;
+  uint64_t seed = 0;
+  int64_t memory = 0;
+
+  std::string checkpoint;
+  int64_t checkpoint_every = 0;
+  bool resume = false;
+};
+
+}  // namespace ebb::train

@@ -1,0 +1,228 @@
+#include "train/traced_step.h"
+
+#include <unordered_map>
+
+#include "ebb/autograd.h"
+#include "ebb/ops/movement.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "graph/tracer.h"
+#include "ops/in_place.h"
+#include "ops/rules.h"
+#include "runtime/arena.h"
+#include "runtime/recompute.h"
+#include "runtime/runner.h"
+
+namespace ebb::train {
+namespace {
+
+struct HandOverAttrs {
+  std::function<void(const Tensor&)> receive;
+};
+
+// Inputs: a gradient or a new value, and the tensor of the state that it is for. This is the one way in which
+// a graph changes anything, and `order_hand_overs` makes it safe.
+constexpr Operator kHandOver{
+    .name = "update",
+    .shape = [](Operands, const Attributes&) -> Types { return Type{DType::kBool, {}}; },
+    .cost = traffic,
+    .kernel = [](const Call& call) { call.attrs.as<HandOverAttrs>().receive(call.in[0]); },
+    .row_major = positions(0),
+    .pure = false};
+
+// Moves each hand-over to the first moment at which its value exists and nothing will read the old state
+// again.
+void order_hand_overs(Plan& plan) {
+  std::vector<Step> steps = std::exchange(plan.steps, {});
+  const auto hand_overs = std::stable_partition(
+      steps.begin(), steps.end(), [](const Step& step) { return !step.node || !step.node->is(kHandOver); });
+  const auto count = static_cast<size_t>(hand_overs - steps.begin());
+  std::unordered_map<const detail::Storage*, size_t> ready_after;
+  for (size_t now = 0; now < count; ++now) {
+    for (const Tensor& x : steps[now].in) {
+      if (x && buffer_of(plan, x) == Buffer::kNone) ready_after[x.impl().storage.get()] = now + 1;
+    }
+    for (const Tensor& x : steps[now].out) ready_after[x.impl().storage.get()] = now + 1;
+  }
+  std::vector<std::vector<Step>> before(count + 1);
+  for (auto step = hand_overs; step != steps.end(); ++step) {
+    size_t moment = 0;
+    for (const Tensor& x : step->in) moment = std::max(moment, ready_after[x.impl().storage.get()]);
+    ready_after[step->out[0].impl().storage.get()] =
+        moment;  // It may be the copy that makes a gradient row-major.
+    before[moment].push_back(std::move(*step));
+  }
+  for (size_t now = 0; now <= count; ++now) {
+    std::move(before[now].begin(), before[now].end(), std::back_inserter(plan.steps));
+    if (now < count) plan.steps.push_back(std::move(steps[now]));
+  }
+}
+
+// While it lives, each tensor of the state stands for an input of the graph, and keeps its identity.
+class [[nodiscard]] StateAsInputs {
+ public:
+  StateAsInputs(Tracer& tracer, const Tensors& state) : state_(state) {
+    for (const Tensor& x : state) saved_.push_back(alias(x));
+    for (const Tensor& x : state) take_elements(x, tracer.add_input("state", type_of(x)));
+  }
+  ~StateAsInputs() {
+    for (size_t i = 0; i < state_.size(); ++i) take_elements(state_[i], saved_[i]);
+  }
+  StateAsInputs(const StateAsInputs&) = delete;
+  StateAsInputs& operator=(const StateAsInputs&) = delete;
+
+ private:
+  const Tensors& state_;
+  Tensors saved_;
+};
+
+bool views_an_input(Tensor x) {
+  while (producer(x) && producer(x)->op->view) x = producer(x)->inputs[0];
+  return value_of(x) && !producer(x);
+}
+
+Tensor without_elements(const Tensor& x) {
+  return make_tensor(std::make_shared<detail::Storage>(), type_of(x),
+                     x.has_data() && !x.is_contiguous() ? x.strides() : Ints());
+}
+
+}  // namespace
+
+std::vector<std::pair<size_t, Tensor>> gradients_of(const Tensor& loss, TensorList state) {
+  require(loss.shape().numel() == 1, "the loss must have one element, but has the shape {}", loss.shape());
+  require(loss.requires_grad(), "the loss depends on no parameter that is trained");
+  Tensors trained;
+  std::vector<std::pair<size_t, Tensor>> gradients;
+  for (size_t index = 0; index < state.size(); ++index) {
+    if (!state[index].requires_grad()) continue;
+    trained.push_back(state[index]);
+    gradients.emplace_back(index, Tensor());
+  }
+  const Tensors found = autograd::grad({loss}, trained, {}, {.allow_unused = true});
+  for (size_t i = 0; i < found.size(); ++i) gradients[i].second = found[i];
+  std::erase_if(gradients, [](const auto& entry) { return !entry.second; });
+  return gradients;
+}
+
+// The graph's outputs are the loss, the gradients, and the new values of what was written in place.
+struct TracedStep::Traced {
+  Graph graph;
+  std::vector<size_t> owners;  // For each output after the loss: its place in the state.
+  size_t gradients = 0;
+
+  Traced(const LossFunction& loss, const Tensors& state, TensorList batch) {
+    try {
+      trace(loss, state, batch);
+    } catch (const Error& error) {
+      throw NotTraceable(error.what());
+    }
+    optimize_step(graph);
+    for (const auto& node : graph.nodes) {
+      if (node->op->dynamic) throw NotTraceable(describe(*node) + ": its sizes depend on values");
+    }
+  }
+
+  void trace(const LossFunction& function, const Tensors& state, TensorList batch) {
+    Tracer tracer(graph);
+    const StateAsInputs swapped(tracer, state);
+    Tensors inputs;
+    for (const Tensor& x : batch) inputs.push_back(tracer.add_input("batch", type_of(x)));
+    const Tensor loss = function(inputs);
+    tracer.add_output("loss", loss);
+    if (is_grad_enabled()) {
+      tracer.label({}, "backward");
+      for (const auto& [index, gradient] : gradients_of(loss, state)) add(tracer, index, gradient);
+    }
+    gradients = owners.size();
+    for (size_t index = 0; index < state.size(); ++index) {
+      if (!same_value(state[index], graph.inputs[index].second)) add(tracer, index, state[index]);
+    }
+  }
+
+  void add(Tracer& tracer, size_t owner, const Tensor& value) {
+    tracer.add_output({}, value);
+    owners.push_back(owner);
+  }
+};
+
+TracedStep::TracedStep(const LossFunction& loss, Tensors state, TensorList batch)
+    : TracedStep(Traced(loss, state, batch), state, batch) {}
+
+TracedStep::TracedStep(Traced traced, Tensors state, TensorList batch)
+    : state_(std::move(state)), graph_(std::move(traced.graph)), weights_(graph_) {
+  add_hand_overs(traced.owners, traced.gradients);
+  for (const Tensor& x : state_) layouts_.push_back(without_elements(x));
+  for (const Tensor& x : batch) layouts_.push_back(without_elements(x));
+  for (const auto& [name, x] : graph_.inputs) stage_.inputs.push_back(x);
+  for (const auto& node : graph_.nodes) {
+    if (!node->constant) stage_.nodes.push_back(node.get());
+  }
+  stage_.outputs = {graph_.outputs[0].second};
+  plan_ = *plan_within(INT64_MAX);
+}
+
+void TracedStep::add_hand_overs(const std::vector<size_t>& owners, size_t gradients) {
+  const NoGrad no_grad;
+  Tracer tracer(graph_);
+  // No hand-over may read the state, which another may already have changed.
+  for (auto& [name, x] : graph_.outputs) {
+    if (views_an_input(x)) x = clone(x);
+  }
+  tracer.label({}, "update");
+  for (size_t i = 0; i < owners.size(); ++i) {
+    const size_t index = owners[i];
+    HandOverAttrs attrs{[target = state_[index]](const Tensor& value) { copy_(target, value); }};
+    if (i < gradients)
+      attrs.receive = [sink = sink_, index](const Tensor& gradient) { (**sink)(index, gradient); };
+    apply(kHandOver, {graph_.outputs[1 + i].second, graph_.inputs[index].second}, attrs);
+  }
+}
+
+std::optional<Plan> TracedStep::plan_within(int64_t budget) const {
+  Plan plan = record_steps(stage_, layouts_, {});
+  order_hand_overs(plan);
+  if (budget < INT64_MAX) {
+    if (!recompute_within(plan, budget)) return std::nullopt;
+    order_hand_overs(plan);
+  }
+  complete_plan(plan);
+  return plan;
+}
+
+// The simulation knows nothing of gaps in the arena or of work in place, so each of its budgets is checked by
+// the real planner. They form a fixed ladder, so a size that is reported as the least can always be planned
+// again.
+bool TracedStep::fit(int64_t bytes) {
+  constexpr double kRung = 0.95;
+  constexpr int kPatience = 12;
+  plan_ = *plan_within(INT64_MAX);
+  auto budget = static_cast<double>(plan_.arena_bytes);
+  for (int misses = 0; plan_.arena_bytes > bytes && misses < kPatience; ++misses) {
+    std::optional<Plan> tighter = plan_within(static_cast<int64_t>(budget *= kRung));
+    if (!tighter || tighter->arena_bytes >= plan_.arena_bytes) continue;
+    plan_ = std::move(*tighter);
+    misses = -1;
+  }
+  return plan_.arena_bytes <= bytes;
+}
+
+Tensor TracedStep::run(TensorList batch, std::byte* arena, const GradientSink& sink) {
+  const NoGrad no_grad;
+  if (!loaded_) weights_.load();
+  loaded_ = true;
+  for (size_t i = 0; i < layouts_.size(); ++i) {
+    const Tensor& x = i < state_.size() ? state_[i] : batch[i - state_.size()];
+    if (x.dtype() != layouts_[i].dtype() || !same_layout(x, layouts_[i])) {
+      fail("the step was planned for a {} tensor with strides {}, but found {} with strides {}",
+           to_string(type_of(layouts_[i])), layouts_[i].strides(), to_string(type_of(x)), x.strides());
+    }
+    plan_.inputs[i].impl().storage->data = x.bytes();
+  }
+  Tensor loss = allocate_tensor(type_of(plan_.outputs[0]));
+  plan_.place(arena, {loss.bytes()});
+  *sink_ = &sink;
+  run_steps(plan_);
+  return loss;
+}
+
+}  // namespace ebb::train

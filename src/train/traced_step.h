@@ -1,0 +1,66 @@
+#pragma once
+
+#include <functional>
+
+#include "runtime/plan.h"
+#include "runtime/weights.h"
+
+namespace ebb::train {
+
+/// From one batch to a loss of one element.
+using LossFunction = std::function<Tensor(TensorList batch)>;
+
+/// Is handed the gradient of the tensor at `index` of a step's state, as soon as the step has finished
+/// reading that tensor, and may then update it. The gradient is row-major, and its memory is reused after the
+/// call.
+using GradientSink = std::function<void(size_t index, const Tensor& gradient)>;
+
+/// For each tensor of `state` that requires a gradient and that the loss depends on: its index and its
+/// gradient.
+std::vector<std::pair<size_t, Tensor>> gradients_of(const Tensor& loss, TensorList state);
+
+/// Thrown when what a loss function does depends on values, so that no one plan describes it.
+class NotTraceable : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Forward, backward and update for batches of one shape, as one graph in one arena.
+class TracedStep {
+ public:
+  /// `state` holds the parameters and buffers that `loss` uses. Those that require gradients get them, and
+  /// those that it writes in place are written by every run. Only the types and strides of `state` and
+  /// `batch` are read. With gradients disabled the step is forward alone, and the loss may have any shape.
+  TracedStep(const LossFunction& loss, Tensors state, TensorList batch);
+
+  /// Plans the least recomputation that brings the arena within `bytes`. If none does, plans the smallest
+  /// arena that it found and returns false. A plan serves the present `thread_count()`.
+  bool fit(int64_t bytes);
+
+  const Graph& graph() const { return graph_; }
+  const Plan& plan() const { return plan_; }
+  /// Of the large constants that the loss function brought in.
+  int64_t constant_bytes() const { return weights_.bytes() + weights_.loading_bytes(); }
+
+  /// Returns the loss. `arena` has `plan().arena_bytes`, and the batch has the sizes and strides that were
+  /// traced.
+  Tensor run(TensorList batch, std::byte* arena, const GradientSink& sink);
+
+ private:
+  struct Traced;
+  TracedStep(Traced traced, Tensors state, TensorList batch);
+
+  void add_hand_overs(const std::vector<size_t>& owners, size_t gradients);
+  std::optional<Plan> plan_within(int64_t budget) const;
+
+  Tensors state_;
+  Tensors layouts_;  // Of the plan's inputs: the state, then the batch.
+  Graph graph_;
+  Weights weights_;
+  bool loaded_ = false;
+  Stage stage_;
+  Plan plan_;
+  std::shared_ptr<const GradientSink*> sink_ = std::make_shared<const GradientSink*>();
+};
+
+}  // namespace ebb::train

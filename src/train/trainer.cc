@@ -1,0 +1,288 @@
+#include "train/trainer.h"
+
+#include <cmath>
+#include <filesystem>
+#include <future>
+
+#include "core/atomic_file.h"
+#include "core/check.h"
+#include "core/parallel.h"
+#include "core/visit.h"
+#include "ebb/ops/random.h"
+#include "ebb/system.h"
+#include "formats/onnx/patch.h"
+#include "runtime/stopwatch.h"
+
+namespace ebb::train {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr double kSecondsBetweenCheckpoints = 600;
+
+bool same_file(const std::string& a, const std::string& b) {
+  std::error_code error;
+  return a == b || fs::equivalent(a, b, error);
+}
+
+void require_writable(const std::string& path, const Settings& settings) {
+  for (const std::string& input : {settings.model, settings.data, settings.validation}) {
+    require(input.empty() || !same_file(path, input), "cannot write {}: it is one of the inputs",
+            printable(path));
+  }
+  std::error_code error;
+  if (!fs::is_fifo(path, error)) const AtomicFile trial(path);
+}
+
+bool is_finite(const Tensor& x) {
+  return visit_dtype(x.dtype(), [&]<class T>() {
+    const T* values = x.data<T>();
+    return std::all_of(values, values + x.numel(),
+                       [](T value) { return std::isfinite(static_cast<double>(value)); });
+  });
+}
+
+uint32_t checksum_of_file(const std::string& path) {
+  const InputFile file(path);
+  std::vector<std::byte> piece;
+  uint32_t sum = 0;
+  for (int64_t offset = 0; offset < file.size(); offset += std::ssize(piece)) {
+    piece.resize(std::min<int64_t>(1 << 18, file.size() - offset));
+    file.read(offset, piece);
+    sum = checksum(sum, piece);
+  }
+  return sum;
+}
+
+// Some rows of an epoch's order, and their share of a step or of the validation data.
+struct Slice {
+  int64_t epoch;
+  int64_t first;
+  int64_t count;
+  double weight;
+};
+
+class Trainer {
+ public:
+  Trainer(const Settings& settings, Listener& listener)
+      : settings_(settings),
+        listener_(listener),
+        checkpoint_(settings.checkpoint.empty() ? settings.output + ".checkpoint" : settings.checkpoint),
+        model_(settings.model, settings.freeze),
+        data_(settings.data, column_names(model_)),
+        held_out_(settings.validation.empty()
+                      ? std::nullopt
+                      : std::optional(Dataset(settings.validation, column_names(model_)))),
+        objective_(model_, settings.loss, row_types(data_, model_.inputs().size() + 1)),
+        job_(settings, model_, objective_, data_.rows(), held_out_ ? held_out_->rows() : 0,
+             std::max(data_.working_bytes(), held_out_ ? held_out_->working_bytes() : 0)),
+        per_epoch_(job_.pacing().steps_per_epoch()),
+        steps_(settings.steps.value_or((Dim(settings.epochs) * per_epoch_).value())) {}
+
+  void run() {
+    prepare();
+    const Stopwatch clock;
+    Stopwatch since_saved;
+    const int64_t start = step_;
+    int64_t examples = 0;
+    while (step_ < steps_) {
+      if (listener_.should_stop()) stop();
+      const double lr = learning_rate(settings_, step_, steps_);
+      for (const Slice& slice : slices_of(step_)) examples += slice.count;
+      const double loss = take_step(lr);
+      const double seconds = clock.seconds();
+      listener_.stepped({step_, steps_, (step_ - 1) / per_epoch_ + 1, loss, lr,
+                         static_cast<double>(examples) / seconds,
+                         seconds * static_cast<double>(steps_ - step_) / static_cast<double>(step_ - start)});
+      if (held_out_ && (step_ % per_epoch_ == 0 || step_ == steps_)) validate();
+      const int64_t every = settings_.checkpoint_every;
+      if (every > 0 ? step_ % every == 0 : since_saved.seconds() > kSecondsBetweenCheckpoints) {
+        save();
+        since_saved = {};
+      }
+    }
+    finish();
+  }
+
+ private:
+  void prepare() {
+    job_.require_fit();
+    require(!same_file(checkpoint_, settings_.output),
+            "the checkpoint and the output must be different files");
+    require_writable(settings_.output, settings_);
+    if (keeps_checkpoint()) require_writable(checkpoint_, settings_);
+    open(data_, settings_.data);
+    if (held_out_) open(*held_out_, settings_.validation);
+    listener_.planned(job_);
+    release_memory();
+
+    model_.load_weights();
+    identity_ = identity();
+    manual_seed(settings_.seed);
+    std::error_code error;
+    if (settings_.resume && fs::exists(checkpoint_, error)) {
+      saved_step_ = step_ = load_checkpoint(checkpoint_, job_.optimizer().learners(), identity_);
+      require(step_ <= steps_, "{} is at step {}, past this run's last, {}", printable(checkpoint_), step_,
+              steps_);
+    }
+    if (settings_.resume) listener_.resumed(step_);
+  }
+
+  void open(Dataset& data, const std::string& path) const {
+    // Beside the output rather than in /tmp, which is often memory.
+    data.open(fs::absolute(settings_.output).parent_path());
+    try {
+      objective_.check_rows(data);
+      objective_.check_targets(data);
+    } catch (const Error& error) {
+      fail("{}: {}", printable(path), error.what());
+    }
+  }
+
+  // What must be the same for a checkpoint's position and state to mean anything.
+  Metadata identity() {
+    uint32_t model = checksum_of_file(settings_.model);
+    for (const Tensor& x : model_.parameters()) model = checksum(model, bytes_in(x));
+    uint32_t names = 0;
+    for (const Learner& learner : job_.optimizer().learners())
+      names = checksum(names, std::as_bytes(std::span(learner.name)));
+    return {{"model", fmt::format("{:08x}", model)},
+            {"choice of frozen parameters", fmt::format("{:08x}", names)},
+            {"optimizer", settings_.optimizer},
+            {"seed", std::to_string(settings_.seed)},
+            {"number of examples", std::to_string(data_.rows())},
+            {"number of examples in a step", std::to_string(job_.pacing().step_rows)}};
+  }
+
+  static std::vector<Slice> cut(const Pacing& pacing, int64_t epoch, int64_t first) {
+    const int64_t rows = std::min(pacing.step_rows, pacing.rows - first);
+    std::vector<Slice> slices;
+    for (int64_t done = 0; done < rows; done += pacing.batch_rows) {
+      const int64_t count = std::min(pacing.batch_rows, rows - done);
+      slices.push_back({epoch, first + done, count, static_cast<double>(count) / static_cast<double>(rows)});
+    }
+    return slices;
+  }
+
+  std::vector<Slice> slices_of(int64_t step) const {
+    return cut(job_.pacing(), step / per_epoch_, step % per_epoch_ * job_.pacing().step_rows);
+  }
+
+  Tensors read(const Dataset& data, const Slice& slice) const {
+    const ThreadLimit alone(1);
+    const uint64_t key = settings_.seed * 0x9E3779B97F4A7C15 + (static_cast<uint64_t>(slice.epoch) << 8);
+    Ints rows;
+    for (int64_t i = slice.first; i < slice.first + slice.count; ++i)
+      rows.push_back(&data == &data_ ? shuffled(i, data.rows(), key) : i);
+    Tensors batch = objective_.batch_like(slice.count);
+    for (Tensor& x : batch) x = allocate_tensor(type_of(x));
+    for (size_t column = 0; column + 1 < batch.size(); ++column) data.read(column, rows, batch[column]);
+    *batch.back().data<float>() = static_cast<float>(slice.weight);
+    return batch;
+  }
+
+  double take_step(double lr) {
+    const std::vector<Slice> slices = slices_of(step_);
+    job_.optimizer().begin_step(lr);
+    double loss = 0;
+    for (size_t i = 0; i < slices.size(); ++i) {
+      const Tensors batch = next_.valid() ? next_.get() : read(data_, slices[i]);
+      const Slice following = i + 1 < slices.size() ? slices[i + 1] : slices_of(step_ + 1)[0];
+      next_ = std::async(std::launch::async, [this, following] { return read(data_, following); });
+      loss += job_.train_on(batch).item<double>();
+    }
+    if (!std::isfinite(loss)) refuse(fmt::format("the loss is {} at step {}", loss, step_ + 1));
+    job_.optimizer().end_step();
+    ++step_;
+    return loss;
+  }
+
+  void validate() {
+    next_.wait();
+    double loss = 0;
+    double accuracy = 0;
+    for (const Slice& slice : cut(job_.validation_pacing(), 0, 0)) {
+      const std::vector<double> scores = job_.score(read(*held_out_, slice)).to_vector<double>();
+      loss += scores[0];
+      accuracy += scores[1];
+    }
+    listener_.validated({step_, loss, objective_.has_accuracy() ? std::optional(accuracy) : std::nullopt});
+  }
+
+  [[noreturn]] void refuse(const std::string& reason) const {
+    fail("{}; check the data, or try a lower --lr or --clip. {}", reason,
+         saved_step_ ? fmt::format("{} still holds step {}.", printable(checkpoint_), *saved_step_)
+                     : "Nothing was written.");
+  }
+
+  void require_finite_weights() {
+    for (const Learner& learner : job_.optimizer().learners()) {
+      if (!is_finite(learner.value))
+        refuse(fmt::format("{} is not finite after step {}", quote(learner.name), step_));
+    }
+  }
+
+  void save() {
+    if (saved_step_ == step_) return;
+    require_finite_weights();
+    require_writable(checkpoint_, settings_);
+    const std::span<Learner> learners = job_.optimizer().learners();
+    save_checkpoint(checkpoint_, {learners.data(), learners.size()}, step_, identity_);
+    saved_step_ = step_;
+  }
+
+  [[noreturn]] void stop() {
+    save();
+    fail("interrupted after step {} of {}, and saved to {}. Add --resume to continue.", step_, steps_,
+         printable(checkpoint_));
+  }
+
+  bool keeps_checkpoint() const { return !settings_.checkpoint.empty() || settings_.checkpoint_every > 0; }
+
+  void finish() {
+    require_finite_weights();
+    if (keeps_checkpoint()) save();
+    NamedTensors trained;
+    for (const Learner& learner : job_.optimizer().learners())
+      trained.emplace_back(learner.name, learner.value);
+    write_with_initializers(settings_.model, trained, settings_.output);
+    std::error_code error;
+    if (saved_step_ && !keeps_checkpoint()) fs::remove(checkpoint_, error);
+  }
+
+  const Settings& settings_;
+  Listener& listener_;
+  const std::string checkpoint_;
+  nn::OnnxModule model_;
+  Dataset data_;
+  std::optional<Dataset> held_out_;
+  const Objective objective_;
+  Job job_;
+  const int64_t per_epoch_;
+  const int64_t steps_;
+  int64_t step_ = 0;
+  std::optional<int64_t> saved_step_;
+  Metadata identity_;
+  std::future<Tensors> next_;  // Last, so that it is awaited before what it reads is destroyed.
+};
+
+}  // namespace
+
+std::vector<std::string> column_names(const nn::OnnxModule& model) {
+  std::vector<std::string> names;
+  for (const TensorInfo& input : model.inputs()) names.push_back(input.name);
+  require(std::find(names.begin(), names.end(), "target") == names.end(),
+          "the model has an input named \"target\", which is the name of the labels");
+  names.emplace_back("target");
+  return names;
+}
+
+std::vector<Type> row_types(const Dataset& data, size_t columns) {
+  std::vector<Type> types;
+  for (size_t column = 0; column < columns; ++column) types.push_back(data.row_type(column));
+  return types;
+}
+
+void fine_tune(const Settings& settings, Listener& listener) { Trainer(settings, listener).run(); }
+
+}  // namespace ebb::train

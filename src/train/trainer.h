@@ -1,0 +1,42 @@
+#pragma once
+
+#include "train/job.h"
+
+namespace ebb::train {
+
+struct Progress {
+  int64_t step;  ///< Counted from 1.
+  int64_t steps;
+  int64_t epoch;
+  double loss;
+  double lr;
+  double examples_per_second;
+  double seconds_left;
+};
+
+struct Validation {
+  int64_t step;
+  double loss;
+  std::optional<double> accuracy;
+};
+
+/// Is told how a run goes.
+class Listener {
+ public:
+  virtual ~Listener() = default;
+  virtual void planned(const Job& job) = 0;
+  virtual void resumed(int64_t step) = 0;
+  virtual void stepped(const Progress& progress) = 0;
+  virtual void validated(const Validation& validation) = 0;
+  /// Asked between steps. True saves a checkpoint and ends the run with an error.
+  virtual bool should_stop() = 0;
+};
+
+/// The names of the arrays that the data must hold.
+std::vector<std::string> column_names(const nn::OnnxModule& model);
+std::vector<Type> row_types(const Dataset& data, size_t columns);
+
+/// Fine-tunes a file and writes the result. All that can be checked is checked before the first step.
+void fine_tune(const Settings& settings, Listener& listener);
+
+}  // namespace ebb::train
