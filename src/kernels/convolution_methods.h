@@ -16,23 +16,12 @@ struct Sweep : Convolution {
 
 /// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel).
 int64_t direct_scratch(const Sweep& sweep);
+/// Enough for one thread on an image of any size.
+int64_t direct_scratch_bound(const Convolution& convolution);
 void convolve_direct(const Sweep& sweep, std::byte* scratch);
 
-/// Some channels of a depthwise convolution. The filter has a row for each tap.
-struct Depthwise {
-  Geometry geometry;
-  int64_t channels = 0;
-  const float* x = nullptr;
-  int64_t x_stride = 0;  ///< From one pixel to the next.
-  const float* filter = nullptr;
-  int64_t filter_stride = 0;
-  const float* bias = nullptr;
-  Activation activation;
-  Placement y;
-};
+/// The depthwise filter has a row of channels for each tap.
 void convolve_depthwise(const Sweep& sweep);
-/// Runs on the calling thread.
-void convolve_depthwise(const Depthwise& depthwise, Interval outputs);
 
 /// Winograd's filter is a packed matrix with a row for each (point of the tile, input channel).
 constexpr int64_t winograd_tile(ConvolutionMethod method) {

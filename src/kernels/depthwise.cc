@@ -25,18 +25,18 @@ struct Lines {
   int64_t filter_offset, filter_plane_step, filter_row_step;
 };
 
-Lines lines_under(const Depthwise& job, const Pixel& at) {
+Lines lines_under(const Sweep& job, const Pixel& at) {
   const Geometry& g = job.geometry;
   const Interval d = g.depth.taps_inside(at.d);
   const Interval h = g.height.taps_inside(at.h);
   Lines lines{.planes = h.size() > 0 ? d.size() : 0, .rows = h.size()};
   if (lines.planes == 0) return lines;
-  const int64_t x_line = g.width.input * job.x_stride;
+  const int64_t x_line = g.width.input * job.groups;
   lines.x_offset =
-      g.input_line(at.image, g.depth.source(at.d, d.begin), g.height.source(at.h, h.begin)) * job.x_stride;
+      g.input_line(at.image, g.depth.source(at.d, d.begin), g.height.source(at.h, h.begin)) * job.groups;
   lines.x_plane_step = d.size() > 1 ? g.depth.dilation * g.height.input * x_line : 0;
   lines.x_row_step = h.size() > 1 ? g.height.dilation * x_line : 0;
-  lines.filter_row_step = g.width.taps * job.filter_stride;
+  lines.filter_row_step = g.width.taps * job.groups;
   lines.filter_plane_step = g.height.taps * lines.filter_row_step;
   lines.filter_offset = d.begin * lines.filter_plane_step + h.begin * lines.filter_row_step;
   return lines;
@@ -47,8 +47,7 @@ template <int kTaps, int kStride>
 struct FixedTaps {
   static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
 
-  HWY_INLINE FixedTaps(const Depthwise& job, int64_t first_output, int64_t count)
-      : x_stride(job.x_stride), filter_stride(job.filter_stride) {
+  HWY_INLINE FixedTaps(const Sweep& job, int64_t first_output, int64_t count) : x_stride(job.groups) {
     const int64_t first = job.geometry.width.source(first_output);
     const int64_t begin = std::clamp<int64_t>(-first, 0, kColumns);
     const int64_t end =
@@ -61,7 +60,7 @@ struct FixedTaps {
   HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
     Floats weights[kTaps];
 #pragma GCC unroll 8
-    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = access.load(filter + tap * filter_stride);
+    for (int tap = 0; tap < kTaps; ++tap) weights[tap] = access.load(filter + tap * x_stride);
     int64_t offset = x_offset;
 #pragma GCC unroll 32
     for (int column = 0; column < kColumns; ++column, offset += x_stride) {
@@ -75,21 +74,21 @@ struct FixedTaps {
     }
   }
 
-  int64_t x_stride, filter_stride, x_offset;
+  int64_t x_stride, x_offset;
   uint32_t inside;  ///< One bit for each column that is needed and is not padding.
 };
 
 /// The same for any filter.
 struct AnyTaps {
-  HWY_INLINE AnyTaps(const Depthwise& job, int64_t first_output, int64_t count)
+  HWY_INLINE AnyTaps(const Sweep& job, int64_t first_output, int64_t count)
       : job(job), first_output(first_output), count(count) {}
 
   template <class Access>
   HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
     const WindowAxis axis = job.geometry.width;
-    const int64_t x_stride = job.x_stride;
+    const int64_t x_stride = job.groups;
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
-      const Floats weight = access.load(filter + tap * job.filter_stride);
+      const Floats weight = access.load(filter + tap * job.groups);
       const int64_t first = axis.source(first_output, tap);
       if (count == kStrip && first >= 0 && first + (kStrip - 1) * axis.stride < axis.input) {
         const float* x = line + first * x_stride;
@@ -107,14 +106,14 @@ struct AnyTaps {
     }
   }
 
-  const Depthwise& job;
+  const Sweep& job;
   int64_t first_output, count;
 };
 
 template <class Taps>
-HWY_NOINLINE void convolve_run(const Depthwise& job, const Pixel& at, int64_t length) {
+HWY_NOINLINE void convolve_run(const Sweep& job, const Pixel& at, int64_t length) {
   const Lines lines = lines_under(job, at);
-  const Finish finish(job.activation);
+  const Finish finish(job.epilogue.activation);
   const Floats low = lanes::splat(finish.low);
   const Floats high = lanes::splat(finish.high);
   const int64_t y_step = job.y.steps.w;
@@ -122,9 +121,9 @@ HWY_NOINLINE void convolve_run(const Depthwise& job, const Pixel& at, int64_t le
     const int64_t count = std::min<int64_t>(kStrip, length - done);
     const Taps taps(job, at.w + done, count);
     float* const y = job.y.at(at) + done * y_step;
-    lanes::for_each(job.channels, [&](int64_t channel, auto access) EBB_LAMBDA {
+    lanes::for_each(job.groups, [&](int64_t channel, auto access) EBB_LAMBDA {
       Floats sums[kStrip];
-      const Floats bias = job.bias ? access.load(job.bias + channel) : lanes::splat(0);
+      const Floats bias = job.epilogue.bias ? access.load(job.epilogue.bias + channel) : lanes::splat(0);
 #pragma GCC unroll 8
       for (Floats& sum : sums) sum = bias;
       for (int64_t plane = 0; plane < lines.planes; ++plane) {
@@ -140,17 +139,123 @@ HWY_NOINLINE void convolve_run(const Depthwise& job, const Pixel& at, int64_t le
           access.store(math::at_most(math::at_least(sums[i], low), high), y + i * y_step + channel);
       }
     });
-    if (finish.has_rest()) activate_rows(finish.rest, y, count, job.channels, y_step);
+    if (finish.has_rest()) activate_rows(finish.rest, y, count, job.groups, y_step);
   }
 }
 
-void convolve_outputs(const Depthwise& job, Interval outputs) {
+/// The commonest filter, 3 x 3, stays in registers while it slides along lines, so that each input is loaded
+/// once for each line of outputs.
+template <int kStride>
+class Sliding {
+ public:
+  explicit Sliding(const Sweep& job) : job_(job), finish_(job.epilogue.activation) {}
+
+  HWY_NOINLINE void run(Interval outputs) {
+    // Every vector of channels goes over a few lines in turn, which must stay in the cache until the last.
+    const int64_t budget = std::max<int64_t>(32, kGroupFloats / (kStride * kStride * job_.groups));
+    int64_t pixels = 0;
+    job_.geometry.for_each_run(outputs, [&](Pixel at, int64_t, int64_t length) HWY_ATTR {
+      for (const int64_t end = at.w + length; at.w < end; at.w += budget) {
+        add_line(at, std::min(budget, end - at.w));
+        pixels += std::min(budget, end - at.w);
+        if (count_ < kMaxLines && pixels < budget) continue;
+        flush();
+        pixels = 0;
+      }
+    });
+    if (count_ > 0) flush();
+  }
+
+ private:
+  static constexpr int kMaxLines = 16;
+  static constexpr int64_t kGroupFloats = 1 << 14;
+
+  struct Line {
+    const float* rows[3];  ///< Null for padding.
+    float* y;
+    int64_t first_column, length;
+  };
+
+  void add_line(const Pixel& at, int64_t length) {
+    const Geometry& g = job_.geometry;
+    Line& line = lines_[count_++] = {{}, job_.y.at(at), g.width.source(at.w), length};
+    for (int row = 0; row < 3; ++row) {
+      const int64_t h = g.height.source(at.h, row);
+      if (g.height.contains(h)) line.rows[row] = job_.x + g.input_line(at.image, at.d, h) * job_.groups;
+    }
+  }
+
+  HWY_NOINLINE void flush() {
+    lanes::for_each(job_.groups, [&](int64_t channel, auto access) EBB_LAMBDA {
+      Floats weights[9];
+#pragma GCC unroll 9
+      for (int tap = 0; tap < 9; ++tap) weights[tap] = access.load(job_.filter + tap * job_.groups + channel);
+      const Floats bias = job_.epilogue.bias ? access.load(job_.epilogue.bias + channel) : lanes::splat(0);
+      for (int i = 0; i < count_; ++i) {
+        const Line& line = lines_[i];
+        if (line.rows[0] && line.rows[1] && line.rows[2]) {
+          slide<true>(line, channel, access, weights, bias);
+        } else {
+          slide<false>(line, channel, access, weights, bias);
+        }
+      }
+    });
+    for (int i = 0; finish_.has_rest() && i < count_; ++i) {
+      activate_rows(finish_.rest, lines_[i].y, lines_[i].length, job_.groups, job_.y.steps.w);
+    }
+    count_ = 0;
+  }
+
+  template <bool kAllRows, class Access>
+  HWY_INLINE void slide(const Line line, int64_t channel, Access access, const Floats* weights,
+                        Floats bias) const {
+    const Floats low = lanes::splat(finish_.low), high = lanes::splat(finish_.high);
+    const int64_t step = job_.groups, y_step = job_.y.steps.w;
+    const auto line_size = static_cast<uint64_t>(job_.geometry.width.input * step);
+    int64_t offset = line.first_column * step + channel;
+    // Adds the next column of the input to the sums whose window has it as its first, second or third.
+    const auto advance = [&](Floats* first, Floats* second, Floats* third) EBB_LAMBDA {
+      if (HWY_LIKELY(static_cast<uint64_t>(offset) < line_size)) {
+#pragma GCC unroll 3
+        for (int row = 0; row < 3; ++row) {
+          if (!kAllRows && !line.rows[row]) continue;
+          const Floats value = access.load(line.rows[row] + offset);
+          if (first) *first = hn::MulAdd(value, weights[3 * row], *first);
+          if (second) *second = hn::MulAdd(value, weights[3 * row + 1], *second);
+          if (third) *third = hn::MulAdd(value, weights[3 * row + 2], *third);
+        }
+      }
+      offset += step;
+    };
+    Floats oldest = bias, middle = bias;
+    advance(&oldest, nullptr, nullptr);
+    if constexpr (kStride == 1) advance(&middle, &oldest, nullptr);
+    for (int64_t i = 0, to = channel; i < line.length; ++i, to += y_step) {
+      Floats newest = bias;
+      if constexpr (kStride == 2) advance(nullptr, &oldest, nullptr);
+      advance(&newest, kStride == 1 ? &middle : nullptr, &oldest);
+      access.store(math::at_most(math::at_least(oldest, low), high), line.y + to);
+      oldest = kStride == 1 ? middle : newest;
+      middle = newest;
+    }
+  }
+
+  const Sweep& job_;
+  Finish finish_;
+  Line lines_[kMaxLines];
+  int count_ = 0;
+};
+
+void convolve_outputs(const Sweep& job, Interval outputs) {
   const WindowAxis& width = job.geometry.width;
   const auto is = [&](int64_t taps, int64_t stride) {
     return width.dilation == 1 && width.taps == taps && width.stride == stride;
   };
+  if (job.geometry.depth.is_identity() && job.geometry.height.taps == 3) {
+    if (is(3, 1)) return Sliding<1>(job).run(outputs);
+    if (is(3, 2)) return Sliding<2>(job).run(outputs);
+  }
   const auto run = is(3, 1)   ? convolve_run<FixedTaps<3, 1>>
-                   : is(3, 2) ? convolve_run<FixedTaps<3, 2>>
                    : is(5, 1) ? convolve_run<FixedTaps<5, 1>>
                    : is(5, 2) ? convolve_run<FixedTaps<5, 2>>
                    : is(7, 1) ? convolve_run<FixedTaps<7, 1>>
@@ -165,27 +270,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ebb::kernels {
 
-void convolve_depthwise(const Depthwise& depthwise, Interval outputs) {
-  EBB_DISPATCH(convolve_outputs)(depthwise, outputs);
-}
-
 void convolve_depthwise(const Sweep& sweep) {
   const Geometry& g = sweep.geometry;
   const int64_t channels = sweep.groups;
-  const Depthwise job{g,
-                      channels,
-                      sweep.x,
-                      channels,
-                      sweep.filter,
-                      channels,
-                      sweep.epilogue.bias,
-                      sweep.epilogue.activation,
-                      sweep.y};
   // Threads take whole lines, or pieces of long ones that are whole strips.
   const int64_t piece = g.width.output <= 128 ? g.width.output : 64;
   const int64_t grain = piece * grain_for(nanoseconds_for(2 * piece * channels * (g.taps() + 4)));
   parallel_for(g.outputs(), grain,
-               [&](int64_t begin, int64_t end) { convolve_depthwise(job, {begin, end}); });
+               [&](int64_t begin, int64_t end) { EBB_DISPATCH(convolve_outputs)(sweep, {begin, end}); });
 }
 
 }  // namespace ebb::kernels

@@ -124,6 +124,14 @@ class DirectConvolution {
 
 int64_t direct_scratch(const Sweep& sweep) { return DirectConvolution(sweep).scratch_bytes(); }
 
+int64_t direct_scratch_bound(const Convolution& convolution) {
+  const ThreadLimit alone(1);
+  Sweep full_block{convolution};
+  full_block.geometry.batch = full_block.geometry.depth.output = full_block.geometry.height.output = 1;
+  full_block.geometry.width.output = kMaxBlockRows;
+  return direct_scratch(full_block);
+}
+
 void convolve_direct(const Sweep& sweep, std::byte* scratch) { DirectConvolution(sweep).run(scratch); }
 
 }  // namespace ebb::kernels

@@ -21,24 +21,30 @@ namespace {
 // The sums, one row of B and an element of A must fit the registers: 32 of them, or 16.
 constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kWidth = kTileVectors * kLanes;
+// A narrower tile is taller, or it would have too few sums to hide the latency of one.
+constexpr int tile_rows(int vectors) { return vectors < kTileVectors ? 8 : kTileRows; }
 // Two tiles can fetch the next panel between them.
-constexpr int64_t kPrefetchesPerStep = ceil_div(kWidth * sizeof(float), 2 * kLineBytes);
+template <int kVectors>
+using PanelPrefetcher = Prefetcher<ceil_div(kVectors* kLanes * sizeof(float), 2 * kLineBytes)>;
 
-template <int kRows, int kVectors>
+template <bool kPrefetches, int kRows, int kVectors>
 HWY_INLINE void multiply(Tile<kRows, kVectors>& tile, const PanelProduct& p, int64_t row,
-                         Prefetcher<kPrefetchesPerStep>& prefetcher) {
+                         PanelPrefetcher<kVectors>& prefetcher) {
   const float* b = p.b;
   const int64_t a_step = p.a.column_stride;
   const int64_t b_stride = p.b_stride;
   for (int64_t segment = 0; segment < p.segments; ++segment) {
     const float* a[kRows];
-    EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
-      a[r] = p.a_rows ? p.a_rows[segment * p.rows + row + r] : p.a.from(row + r, 0).data;
+    if (p.a_rows) {
+      EBB_UNROLLED for (int r = 0; r < kRows; ++r) a[r] = p.a_rows[segment * p.rows + row + r];
+    } else {
+      a[0] = p.a.from(row, 0).data;
+      EBB_UNROLLED for (int r = 1; r < kRows; ++r) a[r] = a[r - 1] + p.a.row_stride;
     }
     for (int64_t left = p.depth, k = 0; left > 0; --left, k += a_step, b += b_stride) {
       V b_row[kVectors];
       EBB_UNROLLED for (int v = 0; v < kVectors; ++v) b_row[v] = hn::LoadU(D(), b + v * kLanes);
-      prefetcher.advance();
+      if constexpr (kPrefetches) prefetcher.advance();
       EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
         const V a_element = hn::Set(D(), a[r][k]);
         EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
@@ -50,17 +56,36 @@ HWY_INLINE void multiply(Tile<kRows, kVectors>& tile, const PanelProduct& p, int
 }
 
 template <int kRows, int kVectors>
-void multiply_tiles(const PanelProduct& p, int64_t row, int64_t count,
-                    Prefetcher<kPrefetchesPerStep>& shared) {
-  Prefetcher prefetcher = shared;
+void multiply_tiles(const PanelProduct& p, int64_t row, int64_t count, PanelPrefetcher<kVectors>& shared) {
+  PanelPrefetcher<kVectors> prefetcher = shared;
   for (; count > 0; --count, row += kRows) {
     Tile<kRows, kVectors> tile;
     tile.start(p, row);
-    multiply(tile, p, row, prefetcher);
+    if (p.upcoming_size > 0) {
+      multiply<true>(tile, p, row, prefetcher);
+    } else {
+      multiply<false>(tile, p, row, prefetcher);
+    }
     tile.finish(p, row);
     if (has_slow_epilogue(p.epilogue)) finish_in_place(p, row, kRows, is_clamp(p.epilogue.activation));
   }
   shared = prefetcher;
+}
+
+template <int kVectors>
+void multiply_rows(const PanelProduct& p) {
+  static constexpr auto kByHeight = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&multiply_tiles<kIndex + 1, kVectors>...};
+  }(std::make_integer_sequence<int, tile_rows(kVectors)>());
+  const int64_t tiles = ceil_div(p.rows, tile_rows(kVectors));
+  PanelPrefetcher<kVectors> prefetcher(p, tiles * p.segments * p.depth);
+
+  // Sixteen rows are 6 + 5 + 5, not 6 + 6 + 4.
+  const int64_t height = ceil_div(p.rows, tiles);
+  const int64_t short_tiles = tiles * height - p.rows;
+  const int64_t tall_tiles = tiles - short_tiles;
+  kByHeight[height - 1](p, 0, tall_tiles, prefetcher);
+  if (short_tiles > 0) kByHeight[height - 2](p, tall_tiles * height, short_tiles, prefetcher);
 }
 
 float dot(const float* a, const float* b, int64_t length) {
@@ -79,30 +104,16 @@ float dot(const float* a, const float* b, int64_t length) {
   return lanes::sum(sum);
 }
 
-template <size_t... kIndex>
-constexpr auto tile_table(std::index_sequence<kIndex...>) {
-  return std::array{&multiply_tiles<kIndex / kTileVectors + 1, kIndex % kTileVectors + 1>...};
-}
-
 }  // namespace
 
 int64_t panel_lanes() { return kLanes; }
 int64_t panel_width() { return kWidth; }
 
 void multiply_panel(const PanelProduct& p) {
-  static constexpr auto kTiles = tile_table(std::make_index_sequence<kTileRows * kTileVectors>());
-  if (p.rows == 0 || p.columns == 0) return;
-  const int64_t tiles = ceil_div(p.rows, kTileRows);
-
-  Prefetcher<kPrefetchesPerStep> prefetcher(p, tiles * p.segments * p.depth);
-
-  // Sixteen rows are 6 + 5 + 5, not 6 + 6 + 4: a short tile has too few sums to hide the latency of one.
-  const int64_t height = ceil_div(p.rows, tiles);
-  const int64_t short_tiles = tiles * height - p.rows;
-  const int64_t tall_tiles = tiles - short_tiles;
-  const int64_t index = (height - 1) * kTileVectors + ceil_div(p.columns, kLanes) - 1;
-  kTiles[index](p, 0, tall_tiles, prefetcher);
-  if (short_tiles > 0) kTiles[index - kTileVectors](p, tall_tiles * height, short_tiles, prefetcher);
+  static constexpr auto kByWidth = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{&multiply_rows<kIndex + 1>...};
+  }(std::make_integer_sequence<int, kTileVectors>());
+  if (p.rows > 0 && p.columns > 0) kByWidth[ceil_div(p.columns, kLanes) - 1](p);
 }
 
 void multiply_dots(const PanelProduct& p) {

@@ -62,8 +62,9 @@ struct Window {
   }
 };
 
-/// Calls `body(window, tag, channel)` for vectors that cover some channels of some outputs.
-template <class T, class Body>
+/// Calls `body(window, tag, channel)` for vectors that cover some channels of some outputs. With `kGroup`, it
+/// also takes a count of adjacent vectors as a template argument, which spreads the cost of walking a window.
+template <class T, int kGroup = 1, class Body>
 HWY_INLINE void for_each_window(const Pooling& pooling, Interval outputs, Interval channels,
                                 const Body& body) {
   const Pooling p = pooling;  // A copy, which no store can alias.
@@ -78,12 +79,18 @@ HWY_INLINE void for_each_window(const Pooling& pooling, Interval outputs, Interv
     for (int64_t i = 0; i < count; ++i, window.output_offset += p.channels) {
       window.w = span_of(p, g.width, p.pads_after[2], at.w + i);
       int64_t channel = channels.begin;
-      const auto cover = [&](auto tag) EBB_LAMBDA {
-        const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-        for (; channel + lanes <= channels.end; channel += lanes) body(window, tag, channel);
+      const auto cover = [&]<int kVectors = 1>(auto tag) EBB_LAMBDA {
+        const auto width = static_cast<int64_t>(kVectors * hn::Lanes(tag));
+        for (; channel + width <= channels.end; channel += width) {
+          if constexpr (kGroup == 1) body(window, tag, channel);
+          if constexpr (kGroup > 1) body.template operator()<kVectors>(window, tag, channel);
+        }
       };
-      if constexpr (std::is_same_v<T, float> && lanes::kCount > 1) cover(hn::ScalableTag<T>());
-      if constexpr (std::is_same_v<T, float> && lanes::kCount > 4) cover(hn::CappedTag<T, 4>());
+      if constexpr (std::is_same_v<T, float>) {
+        if constexpr (kGroup > 1) cover.template operator()<kGroup>(hn::ScalableTag<T>());
+        if constexpr (lanes::kCount > 1) cover(hn::ScalableTag<T>());
+        if constexpr (lanes::kCount > 4) cover(hn::CappedTag<T, 4>());
+      }
       cover(hn::CappedTag<T, 1>());
     }
   });
@@ -109,17 +116,30 @@ HWY_INLINE auto find_maximum(const Window& window, D d, const T* x, int64_t chan
 template <class T>
 void max_values(const Pooling& pooling, Interval outputs, const T* x, T* y) {
   const int64_t channels = pooling.channels;
-  for_each_window<T>(pooling, outputs, {0, channels},
-                     [=](const Window& window, auto d, int64_t c) EBB_LAMBDA {
-                       auto best = hn::Set(d, -std::numeric_limits<T>::infinity());
-                       auto nans = hn::Zero(d);  // All ones, which is a NaN, once one has been seen.
-                       window.for_each([&](int64_t pixel) EBB_LAMBDA {
-                         const auto value = hn::LoadU(d, x + window.image_offset + c + pixel * channels);
-                         best = hn::Max(best, value);
-                         nans = hn::Or(nans, hn::VecFromMask(d, hn::IsNaN(value)));
-                       });
-                       hn::StoreU(hn::Or(best, nans), d, y + window.output_offset + c);
-                     });
+  for_each_window<T, 4>(
+      pooling, outputs, {0, channels}, [=]<int kVectors>(const Window& window, auto d, int64_t c) EBB_LAMBDA {
+        hn::Vec<decltype(d)> best[kVectors];
+        hn::Mask<decltype(d)> has_nan[kVectors];
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          best[v] = hn::Set(d, -std::numeric_limits<T>::infinity());
+          has_nan[v] = hn::IsNaN(best[v]);
+        }
+        window.for_each([&](int64_t pixel) EBB_LAMBDA {
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectors; ++v) {
+            const auto value =
+                hn::LoadU(d, x + window.image_offset + c + pixel * channels + v * hn::Lanes(d));
+            best[v] = hn::Max(best[v], value);
+            has_nan[v] = hn::Or(has_nan[v], hn::IsNaN(value));
+          }
+        });
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          hn::StoreU(hn::IfThenElse(has_nan[v], hn::Set(d, std::numeric_limits<T>::quiet_NaN()), best[v]), d,
+                     y + window.output_offset + c + v * hn::Lanes(d));
+        }
+      });
 }
 
 template <class T>
@@ -140,14 +160,24 @@ void max_places(const Pooling& pooling, Interval outputs, const T* x, T* y, int6
 template <class T>
 void average(const Pooling& pooling, Interval outputs, const T* x, T* y) {
   const int64_t channels = pooling.channels;
-  for_each_window<T>(pooling, outputs, {0, channels},
-                     [=](const Window& window, auto d, int64_t c) EBB_LAMBDA {
-                       auto sum = hn::Zero(d);
-                       window.for_each([&](int64_t pixel) EBB_LAMBDA {
-                         sum = sum + hn::LoadU(d, x + window.image_offset + c + pixel * channels);
-                       });
-                       hn::StoreU(sum / hn::Set(d, window.divisor<T>()), d, y + window.output_offset + c);
-                     });
+  for_each_window<T, 4>(
+      pooling, outputs, {0, channels}, [=]<int kVectors>(const Window& window, auto d, int64_t c) EBB_LAMBDA {
+        hn::Vec<decltype(d)> sums[kVectors];
+#pragma GCC unroll 4
+        for (auto& sum : sums) sum = hn::Zero(d);
+        window.for_each([&](int64_t pixel) EBB_LAMBDA {
+#pragma GCC unroll 4
+          for (int v = 0; v < kVectors; ++v) {
+            sums[v] =
+                sums[v] + hn::LoadU(d, x + window.image_offset + c + pixel * channels + v * hn::Lanes(d));
+          }
+        });
+#pragma GCC unroll 4
+        for (int v = 0; v < kVectors; ++v) {
+          hn::StoreU(sums[v] / hn::Set(d, window.divisor<T>()), d,
+                     y + window.output_offset + c + v * hn::Lanes(d));
+        }
+      });
 }
 
 template <class T>

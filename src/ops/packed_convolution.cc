@@ -33,64 +33,28 @@ void pack_filter_kernel(const Call& call) {
 Types packed_convolution_shape(Operands in, const Attributes& attributes) {
   const auto& attrs = attributes.as<PackedConvolutionAttrs>();
   Shape shape = attrs.convolution.result_shape(in[0].shape(), attrs.weight);
-  if (in[3] && !may_equal(in[3].shape(), shape)) {
-    fail("convolution: cannot join its result {} with {}", shape, in[3].shape());
-  }
+  require_joinable(shape, in[3]);
   return Type{DType::kFloat32, std::move(shape)};
 }
 
 Cost packed_convolution_cost(const Usage& usage) {
-  const auto& attrs = usage.attrs.as<PackedConvolutionAttrs>();
-  const Shape& y = usage.out[0].shape();
   Cost cost = traffic(usage);
-  attrs.convolution.count(usage.in[0].shape(), attrs.weight, y, cost);
-  if (const int64_t tile = kernels::winograd_tile(attrs.method)) {
-    const Dim tiles = y[0] * ceil_div(y[2], Dim(tile)) * ceil_div(y[3], Dim(tile));
-    cost.flops_saved =
-        cost.flops - tiles * (2 * kernels::winograd_points(tile)) * attrs.weight[0] * attrs.weight[1];
-  }
-  const bool activates = attrs.activation.kind != kernels::Activation::kNone;
-  cost.flops += y.numel() * (int{usage.in[2].defined()} + int{usage.in[3].defined()} + int{activates});
+  usage.attrs.as<PackedConvolutionAttrs>().count(usage.in[0].shape(), usage.out[0].shape(), usage.in[2],
+                                                 usage.in[3], cost);
   return cost;
 }
 
 kernels::Convolution convolution_of(const Call& call) {
-  const auto& attrs = call.attrs.as<PackedConvolutionAttrs>();
-  kernels::Convolution result =
-      attrs.convolution.describe(call.in[0].sizes(), attrs.weight, call.out[0].sizes());
-  result.method = attrs.method;
-  return result;
+  return call.attrs.as<PackedConvolutionAttrs>().describe(call.in[0].sizes(), call.out[0].sizes());
 }
-
-/// The distance between pixels, if that is even and the channels of each are adjacent.
-std::optional<int64_t> pixel_stride(const Tensor& y) {
-  if (y.size(1) > 1 && y.stride(1) != 1) return std::nullopt;
-  std::optional<int64_t> stride;
-  int64_t pixels = 1;
-  for (int64_t axis = y.rank() - 1; axis >= 0; --axis) {
-    if (axis == 1 || y.size(axis) == 1) continue;
-    if (!stride) stride = y.stride(axis);
-    if (y.stride(axis) != *stride * pixels) return std::nullopt;
-    pixels *= y.size(axis);
-  }
-  return stride.value_or(y.size(1));
-}
-
-bool has_even_pixels(const Call& call) { return pixel_stride(call.out[0]).has_value(); }
 
 int64_t packed_convolution_scratch(const Call& call) {
   return kernels::convolution_scratch(convolution_of(call));
 }
 
 void packed_convolution_kernel(const Call& call) {
-  const auto& attrs = call.attrs.as<PackedConvolutionAttrs>();
-  const kernels::Convolution convolution = convolution_of(call);
-  const kernels::Epilogue epilogue{.bias = call.in[2] ? call.in[2].data<float>() : nullptr,
-                                   .other = call.in[3] ? call.in[3].data<float>() : nullptr,
-                                   .other_stride = convolution.out_channels(),
-                                   .join = attrs.join,
-                                   .activation = attrs.activation};
-  kernels::convolve(convolution, call.in[0].data<float>(), call.in[1].data<float>(), epilogue,
+  const kernels::Epilogue epilogue = call.attrs.as<PackedConvolutionAttrs>().epilogue(call.in[2], call.in[3]);
+  kernels::convolve(convolution_of(call), call.in[0].data<float>(), call.in[1].data<float>(), epilogue,
                     call.out[0].data<float>(), *pixel_stride(call.out[0]), call.scratch);
 }
 
@@ -119,5 +83,57 @@ FilterAttrs PackedConvolutionAttrs::filter() const {
   const Window& window = convolution.window;
   return {weight, window.strides, window.dilations, convolution.groups, convolution.transposed, method};
 }
+
+bool PackedConvolutionAttrs::takes_other() const {
+  return !convolution.transposed && method != kernels::ConvolutionMethod::kDepthwise;
+}
+
+kernels::Convolution PackedConvolutionAttrs::describe(IntList x, IntList y) const {
+  kernels::Convolution result = convolution.describe(x, weight, y);
+  result.method = method;
+  return result;
+}
+
+kernels::Epilogue PackedConvolutionAttrs::epilogue(const Tensor& bias, const Tensor& other) const {
+  return {.bias = bias ? bias.data<float>() : nullptr,
+          .other = other ? other.data<float>() : nullptr,
+          .other_stride = other ? other.size(1) : 0,
+          .join = join,
+          .activation = activation};
+}
+
+void PackedConvolutionAttrs::count(const Shape& x, const Shape& y, const Tensor& bias, const Tensor& other,
+                                   Cost& cost) const {
+  Cost own;
+  convolution.count(x, weight, y, own);
+  if (const int64_t tile = kernels::winograd_tile(method)) {
+    const Dim tiles = y[0] * ceil_div(y[2], Dim(tile)) * ceil_div(y[3], Dim(tile));
+    cost.flops_saved += own.flops - tiles * (2 * kernels::winograd_points(tile)) * weight[0] * weight[1];
+  }
+
+  const bool activates = activation.kind != kernels::Activation::kNone;
+  cost.macs += own.macs;
+  cost.flops += own.flops + y.numel() * (int{bias.defined()} + int{other.defined()} + int{activates});
+}
+
+void require_joinable(const Shape& result, const Tensor& other) {
+  if (other && !may_equal(other.shape(), result))
+    fail("convolution: cannot join its result {} with {}", result, other.shape());
+}
+
+std::optional<int64_t> pixel_stride(const Tensor& y) {
+  if (y.size(1) > 1 && y.stride(1) != 1) return std::nullopt;
+  std::optional<int64_t> stride;
+  int64_t pixels = 1;
+  for (int64_t axis = y.rank() - 1; axis >= 0; --axis) {
+    if (axis == 1 || y.size(axis) == 1) continue;
+    if (!stride) stride = y.stride(axis);
+    if (y.stride(axis) != *stride * pixels) return std::nullopt;
+    pixels *= y.size(axis);
+  }
+  return stride.value_or(y.size(1));
+}
+
+bool has_even_pixels(const Call& call) { return pixel_stride(call.out[0]).has_value(); }
 
 }  // namespace ebb

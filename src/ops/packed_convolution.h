@@ -30,11 +30,20 @@ struct PackedConvolutionAttrs {
   void visit_dims(DimVisitor visit) { convolution.visit_dims(visit); }
 
   FilterAttrs filter() const;
-  bool takes_other() const {
-    return !convolution.transposed && method != kernels::ConvolutionMethod::kDepthwise;
-  }
+  bool takes_other() const;
+  kernels::Convolution describe(IntList x, IntList y) const;
+  kernels::Epilogue epilogue(const Tensor& bias, const Tensor& other) const;
+  /// Adds the arithmetic to `cost`.
+  void count(const Shape& x, const Shape& y, const Tensor& bias, const Tensor& other, Cost& cost) const;
 };
 /// (x, packed filter, bias, other), of which the last two may be undefined. `other` has the result's shape.
 extern const Operator kPackedConvolution;
+
+/// Checks that `other`, if there is one, has the result's shape.
+void require_joinable(const Shape& result, const Tensor& other);
+/// The distance between pixels, if that is even and the channels of each are adjacent.
+std::optional<int64_t> pixel_stride(const Tensor& y);
+/// For `writes_strided`.
+bool has_even_pixels(const Call& call);
 
 }  // namespace ebb

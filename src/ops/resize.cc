@@ -181,6 +181,8 @@ Tensor interpolate(const Tensor& x, const Shape& size, List<double> scale_factor
   require(given == 1 || given == axes, "interpolate: {} has {} spatial axes, but {} values were given",
           x.shape(), axes, given);
   const ResizeOptions options = interpolation_options(mode, axes, align_corners, antialias);
+  require(options.mode == ResizeOptions::kNearest || is_floating(x.dtype()),
+          "interpolate: mode \"{}\" does not support {}", mode, x.dtype());
 
   std::vector<Step> steps;
   Shape sizes;

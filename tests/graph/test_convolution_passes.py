@@ -156,3 +156,64 @@ def test_winograd_spreads_nan_within_tiles_unless_switched_off():
     spread = np.isnan(ebb.load(model).run({"x": x})["y"])
     assert spread[window].all()
     assert window.sum() < spread.sum() == spread[:, :, 10:17, 10:17].sum()
+
+
+def inverted_residual(
+    size=3, stride=1, dilation=1, pad=1, first=1, last=1, expands=True, projects=True, residual=False
+):
+    weights = {"we": normal(72, 8, first, first), "be": normal(72), "wd": normal(72, 1, size, size)}
+    weights |= {"bd": normal(72) / 2, "wp": normal(8, 72, last, last), "bp": normal(8)}
+    nodes = [
+        node("Conv", ["x", "we", "be"], ["e"], pads=[first // 2] * 4, strides=[1 + first // 2] * 2),
+        node("Relu", ["e"], ["wide"]),
+    ]
+    window = {
+        "strides": [stride] * 2,
+        "dilations": [dilation] * 2,
+        "pads": [pad, pad, pad, max(0, pad - stride + 1)],
+    }
+    nodes = nodes * expands + [
+        node("Conv", ["wide" if expands else "x", "wd", "bd"], ["d"], group=72, **window)
+    ]
+    nodes.append(node("LeakyRelu", ["d"], ["filtered" if projects else "y"]))
+    if projects:
+        nodes.append(node("Conv", ["filtered", "wp", "bp"], ["p" if residual else "y"]))
+    return nodes + [node("Add", ["p", "x"], ["y"])] * residual, weights
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"residual": True},
+        {"stride": 2},
+        {"stride": 4, "pad": 0},
+        {"size": 5, "stride": 2, "pad": 2},
+        {"dilation": 2, "pad": 9},
+        {"first": 3},
+        {"expands": False},
+        {"projects": False},
+    ],
+)
+def test_separable_blocks_are_tiled_together(settings):
+    channels = 8 if settings.get("expands", True) else 72
+    nodes, weights = inverted_residual(**settings)
+    for x in (2, channels, 95, 83), (1, channels, "h", "w"):
+        assert optimised(nodes, weights, x=x) == ["separable_convolution"]
+
+
+def test_separable_near_misses():
+    large = (1, 8, 50, 50)
+    assert optimised(*inverted_residual(), x=(1, 8, 9, 9)) == [CONV] * 3
+    assert optimised(*inverted_residual(last=2), x=large) == ["separable_convolution", CONV]
+    assert optimised(*inverted_residual(), x=large, outputs=("y", "wide")) == [CONV, "separable_convolution"]
+    assert optimised(*inverted_residual(), x=large, outputs=("y", "filtered")) == [
+        "separable_convolution",
+        CONV,
+    ]
+
+
+def test_separable_block_gives_the_same_bits_on_any_number_of_threads():
+    nodes, weights = inverted_residual(residual=True)
+    model = small_model(nodes, {"x": ("float32", (2, 8, 61, 47))}, weights=weights).SerializeToString()
+    one, two, three = (ebb.load(model, threads=n).run({"x": normal(2, 8, 61, 47)})["y"] for n in (1, 2, 3))
+    assert one.tobytes() == two.tobytes() == three.tobytes()

@@ -205,6 +205,18 @@ TEST(Convolution, Depthwise) {
   });
 }
 
+TEST(Convolution, DepthwiseThreeByThree) {
+  for_seeds(60, [](Random& random) {
+    Convolution c = random_depthwise(random, false);
+    c.geometry = {2, {}, random.axis(20, false), random.axis(random.one_of({9, 70}), false)};
+    c.geometry.height.taps = c.geometry.width.taps = 3;
+    c.geometry.width.stride = random.between(1, 2);
+    c.geometry.width.dilation = 1;
+    if (random.between(0, 5) == 0) c.groups = 530;
+    check_convolution(c, random);
+  });
+}
+
 TEST(Convolution, DepthsAndWidthsOfSeveralBlocks) {
   for_seeds(16, [](Random& random) {
     const int64_t taps = random.one_of({1, 1, 2, 210});

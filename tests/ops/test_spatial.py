@@ -17,7 +17,7 @@ def compare(name, shapes, dtype="float32", whole_numbers=False, **settings):
     for library in (torch, ebb):
         inputs = [library.from_numpy(array.copy()).requires_grad_() for array in arrays]
         try:
-            y = getattr(torch.nn.functional if library is torch else ebb._ebb, name)(*inputs, **settings)
+            y = getattr(library.nn.functional, name)(*inputs, **settings)
         except RuntimeError:
             if library is ebb:
                 raise
@@ -73,14 +73,14 @@ def test_empty_batch():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
-@pytest.mark.parametrize("kind", ["max_pool{}d", "max_pool{}d_with_indices", "avg_pool{}d"])
+@pytest.mark.parametrize("kind", ["max_pool{}d", "avg_pool{}d"])
 def test_pooling(kind, dtype):
     def check(rng, axes, draw):
         kernel = draw(1, 4)
         settings = {"kernel_size": kernel, "stride": draw(1, 3), "ceil_mode": rng.random() < 0.5}
         settings["padding"] = [rng.randint(0, size // 2) for size in kernel]
         if kind.startswith("max"):
-            settings["dilation"] = draw(1, 2)
+            settings |= {"dilation": draw(1, 2), "return_indices": rng.random() < 0.5}
         else:
             settings["count_include_pad"] = rng.random() < 0.5
             if axes > 1 and rng.random() < 0.2:
@@ -88,7 +88,7 @@ def test_pooling(kind, dtype):
         x = (2, rng.choice([1, 7, 21, 133]), *draw(3, 8))
         return compare(kind.format(axes), [x], dtype, whole_numbers=True, **settings)  # With many ties.
 
-    holds_for_seeds(40, check)
+    holds_for_seeds(60, check)
 
 
 @pytest.mark.parametrize("kind", ["avg", "max"])
@@ -101,14 +101,14 @@ def test_adaptive_pooling(kind):
 
 
 def test_max_pool_keeps_nan_and_integers():
-    x = np.float32([np.nan, 1, 1, np.nan, -np.inf, -np.inf, -3, -2])[None, None].repeat(21, 1)
+    x = np.float32([np.nan, 1, 1, np.nan, -np.inf, -np.inf, -3, -2])[None, None].repeat(85, 1)
     for found in (
-        ebb._ebb.max_pool1d(ebb.from_numpy(x), 2),
-        ebb._ebb.max_pool1d_with_indices(ebb.from_numpy(x), 2)[0],
+        ebb.nn.functional.max_pool1d(ebb.from_numpy(x), 2),
+        ebb.nn.functional.max_pool1d(ebb.from_numpy(x), 2, return_indices=True)[0],
     ):
-        np.testing.assert_array_equal(found.numpy()[0], [[np.nan, np.nan, -np.inf, -2]] * 21)
+        np.testing.assert_array_equal(found.numpy()[0], [[np.nan, np.nan, -np.inf, -2]] * 85)
     large = ebb.from_numpy(np.int32([[2**31 - 2, 2**31 - 1, -5, -7]]))
-    assert ebb._ebb.max_pool1d(large, 2).numpy().tolist() == [[2**31 - 1, -5]]
+    assert ebb.nn.functional.max_pool1d(large, 2).numpy().tolist() == [[2**31 - 1, -5]]
 
 
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "linear", "bicubic", "area"])
@@ -162,4 +162,4 @@ X, W = (2, 4, 5, 5), (6, 4, 3, 3)
 )
 def test_bad_arguments(name, shapes, settings, message):
     with pytest.raises(ebb.Error, match=message):
-        getattr(ebb._ebb, name)(*(ebb.zeros(shape) for shape in shapes), **settings)
+        getattr(ebb.nn.functional, name)(*(ebb.zeros(shape) for shape in shapes), **settings)

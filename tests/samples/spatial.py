@@ -1,10 +1,17 @@
 """Convolution, pooling and resizing."""
 
-from samples import Input, Sample
+from samples import ANY, FLOATING, Input, Sample
+
+COMPARABLE = (*FLOATING, "int8", "int16", "int32", "uint8", "uint16", "uint32")
 
 
-def functional(operators, name, inputs, **settings):
-    return Sample(operators, lambda torch, *xs: getattr(torch.nn.functional, name)(*xs, **settings), inputs)
+def functional(operators, name, inputs, dtypes=FLOATING, **settings):
+    return Sample(
+        operators,
+        lambda torch, *xs: getattr(torch.nn.functional, name)(*xs, **settings),
+        inputs,
+        dtypes=dtypes,
+    )
 
 
 SAMPLES = [
@@ -29,14 +36,21 @@ SAMPLES = [
         output_padding=1,
         groups=2,
     ),
-    functional("max_pool", "max_pool2d", [Input(2, 2, 4, 5)], kernel_size=3, stride=2, padding=1),
-    functional("max_pool", "adaptive_max_pool1d", [Input(2, 2, 5)], output_size=3),
-    functional("max_pool_with_indices", "max_pool1d", [Input(2, 2, 5)], kernel_size=2, return_indices=True),
+    functional("max_pool", "max_pool2d", [Input(2, 2, 4, 5)], COMPARABLE, kernel_size=3, stride=2, padding=1),
+    functional("max_pool", "adaptive_max_pool1d", [Input(2, 2, 5)], COMPARABLE, output_size=3),
+    functional(
+        "max_pool_with_indices",
+        "max_pool1d",
+        [Input(2, 2, 5)],
+        COMPARABLE,
+        kernel_size=2,
+        return_indices=True,
+    ),
     functional(
         "average_pool", "avg_pool2d", [Input(2, 2, 4, 5)], kernel_size=3, stride=2, padding=1, ceil_mode=True
     ),
     functional("average_pool", "adaptive_avg_pool2d", [Input(2, 2, 4, 5)], output_size=(3, 2)),
-    functional("resample", "interpolate", [Input(2, 2, 3, 2)], scale_factor=2),
+    functional("resample", "interpolate", [Input(2, 2, 3, 2)], ANY, scale_factor=2),
     functional("resample", "interpolate", [Input(2, 2, 3, 4)], size=(5, 3), mode="bilinear"),
     functional(
         "resample", "interpolate", [Input(1, 2, 3, 4)], size=(2, 6), mode="bicubic", align_corners=True

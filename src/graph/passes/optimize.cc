@@ -33,6 +33,7 @@ void optimize(Graph& graph, const PassOptions& options) {
   fold_into_convolutions(graph);
   pack_convolutions(graph, options.winograd);
   fuse_convolution_epilogues(graph);
+  fuse_separable_convolutions(graph);
   fuse_linear(graph, options);
 
   // Fuse what is left.

@@ -50,6 +50,8 @@ void fold_into_convolutions(Graph& graph);
 void pack_convolutions(Graph& graph, bool winograd);
 /// Fuses activations and residuals into packed convolutions.
 void fuse_convolution_epilogues(Graph& graph);
+/// Tiles depthwise convolutions together with their neighbours.
+void fuse_separable_convolutions(Graph& graph);
 /// Replaces two products and the masks and softmax between them by one attention operator.
 void fuse_attention(Graph& graph);
 /// Packs the constant matrices of products, and fuses the scales, biases, activations and residuals after

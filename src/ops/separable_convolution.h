@@ -1,0 +1,26 @@
+#pragma once
+
+#include "ops/packed_convolution.h"
+
+namespace ebb {
+
+/// A chain of packed convolutions, as in kernels/separable.h. At least one of the outer two is present.
+struct SeparableAttrs {
+  std::optional<PackedConvolutionAttrs> expand;
+  PackedConvolutionAttrs depthwise;
+  std::optional<PackedConvolutionAttrs> project;
+
+  bool operator==(const SeparableAttrs&) const = default;
+  void visit_dims(DimVisitor visit) {
+    if (expand) expand->visit_dims(visit);
+    depthwise.visit_dims(visit);
+    if (project) project->visit_dims(visit);
+  }
+
+  /// The operator's inputs. Each stage has its filter and then its bias; what is absent is undefined.
+  enum Input : uint8_t { kX = 0, kExpand = 1, kDepthwise = 3, kProject = 5, kOther = 7, kInputs = 8 };
+};
+
+extern const Operator kSeparableConvolution;
+
+}  // namespace ebb
