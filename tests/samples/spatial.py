@@ -6,11 +6,18 @@ COMPARABLE = (*FLOATING, "int8", "int16", "int32", "uint8", "uint16", "uint32")
 
 
 def functional(operators, name, inputs, dtypes=FLOATING, **settings):
+    def call(torch, *xs):
+        return getattr(torch.nn.functional, name)(*xs, **settings)
+
+    def through_float64(torch, x):
+        """PyTorch lacks some of these for integers, which they only select."""
+        if x.is_floating_point():
+            return call(torch, x)
+        y = call(torch, x.double())
+        return (y[0].to(x.dtype), y[1]) if isinstance(y, tuple) else y.to(x.dtype)
+
     return Sample(
-        operators,
-        lambda torch, *xs: getattr(torch.nn.functional, name)(*xs, **settings),
-        inputs,
-        dtypes=dtypes,
+        operators, call, inputs, dtypes=dtypes, reference=call if dtypes is FLOATING else through_float64
     )
 
 
