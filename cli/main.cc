@@ -45,11 +45,13 @@ class Parser {
     CLI::Option* train =
         costing.add_flag("--train", options_.costs_training, "Say what training it will take");
     for (CLI::Option* option : add_training_flags(costing)) option->needs(train);
+    train->excludes("--precision");
 
     CLI::App& training = add_command("train", "Fine-tune a model, inside a memory budget", fine_tune);
     add_training_flags(training);
     for (const char* flag : {"--data", "--loss", "--output"}) training.get_option(flag)->required();
-    for (const char* flag : {"--input", "--dim", "--no-optimize", "--no-winograd", "--split"}) {
+    for (const char* flag :
+         {"--input", "--dim", "--no-optimize", "--no-winograd", "--split", "--precision"}) {
       training.remove_option(training.get_option(flag));
     }
 
@@ -97,6 +99,9 @@ class Parser {
     add_value(
         app, "--threads", "N", "By default, as many as there are usable CPUs",
         [this](const std::string& text) { options_.load.threads = parse_integer("--threads", text, 1); });
+    add_value(app, "--precision", "NAME", "What products multiply in", [this](const std::string& name) {
+      options_.load.precision = name == "bf16" ? Precision::kBFloat16 : Precision::kFloat32;
+    })->check(CLI::IsMember({"f32", "bf16"}));
     add_value(app, "--memory", "SIZE", "Refuse a job that needs more than this, such as 512MiB",
               [this](const std::string& text) { options_.load.memory_limit = parse_bytes(text); });
     add_value(app, "--seed", "N", "For made-up inputs and random operators", [this](const std::string& text) {

@@ -11,6 +11,7 @@ INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 
 # Public headers that are not named after their layer. The rest of those belong to core.
 PUBLIC = {
+    "load_options": "ops",
     "reversible": "autograd",
     "func": "graph",
     "model": "runtime",

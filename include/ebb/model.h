@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "ebb/ops/view.h"
+#include "ebb/load_options.h"
 #include "ebb/tensor.h"
 
 namespace ebb {
@@ -22,19 +22,6 @@ struct TensorInfo {
   std::string name;
   DType dtype;
   Shape shape;
-};
-
-struct LoadOptions {
-  /// The most threads that one run uses; 0 takes the process's default.
-  int threads = 0;
-  /// False runs the graph as written, with no fusion and no packed weights.
-  bool optimize = true;
-  /// False keeps to direct convolution, in which an infinity or NaN reaches only the outputs whose window
-  /// holds it.
-  bool winograd = true;
-  SplitMode split = SplitMode::kAuto;
-  /// Refuse a load or a run whose `peak_bytes` (ebb/cost.h) is above this; 0 sets no limit.
-  int64_t memory_limit = 0;
 };
 
 struct RunOptions {

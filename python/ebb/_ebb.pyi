@@ -67,9 +67,9 @@ __all__ = [
     "le",
     "lerp",
     "log",
+    "log10",
     "log1p",
     "log2",
-    "log10",
     "logaddexp",
     "logical_and",
     "logical_not",
@@ -1162,6 +1162,7 @@ def flatten(input: Tensor, start_dim: builtins.int = ..., end_dim: builtins.int 
 def flip(input: Tensor, dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...
 def floor(input: Tensor) -> Tensor: ...
 def fmod(input: Tensor | builtins.float, other: Tensor | builtins.float) -> Tensor: ...
+def forward_all(arg0: NativeModule, arg1: Sequence[Tensor | None], /) -> tuple[Tensor, ...]: ...
 def forward_bags(
     module: NativeModule,
     input: Tensor,
@@ -1169,7 +1170,6 @@ def forward_bags(
     per_sample_weights: Tensor | None,
     lengths: Tensor | None,
 ) -> Tensor: ...
-def forward_all(arg0: NativeModule, arg1: Sequence[Tensor | None], /) -> tuple[Tensor, ...]: ...
 def frac(input: Tensor) -> Tensor: ...
 def from_array_like(data: Any | None, what: str) -> Tensor: ...
 def from_dlpack(source: Any) -> Tensor: ...
@@ -1277,6 +1277,7 @@ def load_model(
     source: bytes,
     is_path: builtins.bool,
     threads: builtins.int,
+    bf16: builtins.bool,
     optimize: builtins.bool,
     winograd: builtins.bool,
     split: str,

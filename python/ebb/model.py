@@ -104,8 +104,8 @@ def load(
         from ebb.serialization import load_saved
 
         return load_saved(source)
-    if precision != "f32":
-        raise Error(f'load: precision {precision!r} is not supported; expected "f32"')
+    if precision not in ("f32", "bf16"):
+        raise Error(f'load: precision {precision!r} is not supported; expected "f32" or "bf16"')
     if threads is not None and not 0 < threads < 2**31:
         raise Error(f"load: threads is {threads}; expected a positive number, or None")
     if isinstance(memory_limit, str):
@@ -119,5 +119,14 @@ def load(
         if b"\0" in data:
             raise Error(f"load: the path {source!r} holds a null character")
     return Model(
-        _ebb.load_model(data, is_path, threads or 0, optimize, winograd, split, int(memory_limit or 0))
+        _ebb.load_model(
+            data,
+            is_path,
+            threads or 0,
+            precision == "bf16",
+            optimize,
+            winograd,
+            split,
+            int(memory_limit or 0),
+        )
     )

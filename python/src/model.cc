@@ -149,16 +149,18 @@ EBB_BINDINGS(m) {
       .def("run", &run, "feeds"_a.none());
   m.def(
       "load_model",
-      [](const nb::bytes& source, bool is_path, int threads, bool optimize, bool winograd,
+      [](const nb::bytes& source, bool is_path, int threads, bool bf16, bool optimize, bool winograd,
          const std::string& split, int64_t limit) {
         return load_model(source, is_path,
                           {.threads = threads,
+                           .precision = bf16 ? Precision::kBFloat16 : Precision::kFloat32,
                            .optimize = optimize,
                            .winograd = winograd,
                            .split = parse_split_mode(split),
                            .memory_limit = limit});
       },
-      "source"_a, "is_path"_a, "threads"_a, "optimize"_a, "winograd"_a, "split"_a, "memory_limit"_a);
+      "source"_a, "is_path"_a, "threads"_a, "bf16"_a, "optimize"_a, "winograd"_a, "split"_a,
+      "memory_limit"_a);
 }
 
 }  // namespace ebb::python

@@ -41,7 +41,7 @@ std::vector<std::string> symbols_beyond_inputs(const Stage& stage) {
 }  // namespace
 
 PassOptions pass_options(const LoadOptions& options) {
-  return {.winograd = options.winograd, .split = options.split};
+  return {.winograd = options.winograd, .split = options.split, .precision = options.precision};
 }
 
 Program::Program(Graph graph, const LoadOptions& options)

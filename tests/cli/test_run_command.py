@@ -100,6 +100,7 @@ def test_a_refused_job_exits_with_1(cli, model, tmp_path, arguments, words):
             for size in ["lots", "0", "-1GB", "5XB", "nan", "1e3", "9999999999TB"]
         ),
         "run m.onnx --seed -1",
+        "run m.onnx --precision f8",
     ],
 )
 def test_wrong_usage_exits_with_2(cli, line):

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ebb/ops/view.h"
+#include "ebb/load_options.h"
 #include "graph/graph.h"
 
 namespace ebb {
@@ -8,6 +8,7 @@ namespace ebb {
 struct PassOptions {
   bool winograd = true;
   SplitMode split = SplitMode::kAuto;
+  Precision precision = Precision::kFloat32;
 };
 
 /// Runs all the passes, in their order.
