@@ -344,7 +344,7 @@ BlockKernel find_vector_kernel(Function function) {
     case kWhere:
       return map<float, uint8_t, float, float>(
           FN((auto c, auto a, auto b), hn::IfThenElse(c == splat(0), b, a)));
-    case kGate: return binary(FN((auto a, auto b), a * math::sigmoid(b)), kCostlyGrain);
+    case kGate: return binary(FN((auto a, auto b), math::gate(a, b)), kCostlyGrain);
     case kNormalize:
       return map<float, float, float, float, float>(
           FN((auto x, auto center, auto scale, auto bias), hn::MulAdd(x - center, scale, bias)));

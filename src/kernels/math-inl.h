@@ -75,16 +75,24 @@ HWY_INLINE V power_of_two(V rounded) {
   return hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<decltype(d)>(), rounded)));
 }
 
-/// x * 2^n for a whole n in [-252, 254], rounded once; zero outside `lanes`, whatever x and n are there.
+/// x * 2^n for a whole n in [-252, 254], rounded once.
+template <class V>
+HWY_INLINE V scale(V x, V n) {
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(0xFFFF, x.raw, n.raw)};
+#endif
+  const V rounder = like(x, kRounder);
+  const V half = hn::MulAdd(n, like(x, 0.5F), rounder);
+  return x * power_of_two(half) * power_of_two(n - (half - rounder) + rounder);
+}
+
+/// The same in `lanes`, and zero in the others, whatever x and n are there.
 template <class V, class Mask>
 HWY_INLINE V scale_or_zero(Mask lanes, V x, V n) {
 #if HWY_TARGET == HWY_AVX3
   if constexpr (sizeof(V) == 64) return V{_mm512_maskz_scalef_ps(lanes.raw, x.raw, n.raw)};
 #endif
-  const V rounder = like(x, kRounder);
-  const V half = hn::MulAdd(n, like(x, 0.5F), rounder);
-  const V rest = n - (half - rounder) + rounder;
-  return hn::IfThenElseZero(lanes, hn::IfThenElseZero(lanes, x) * power_of_two(half) * power_of_two(rest));
+  return hn::IfThenElseZero(lanes, scale(hn::IfThenElseZero(lanes, x), n));
 }
 
 /// x - n ln 2, where n is the whole number nearest to x / ln 2.
@@ -184,6 +192,14 @@ HWY_INLINE V sigmoid(V x) {
   return hn::IfThenElse(x < like(x, 0), small, one) / (one + small);
 }
 
+/// a * sigmoid(b), within 2e-7 |a|. Cheaper than the product, since a tiny sigmoid may count as zero.
+template <class V>
+HWY_INLINE V gate(V a, V b) {
+  V n;
+  const V r = reduce(clamp(hn::Neg(b), -20, 89), n);
+  return a / (like(a, 1) + scale(exp_series(r, r + like(a, 1)), n));
+}
+
 /// The largest |x| that `sine` takes.
 inline constexpr float kSineLimit = 100000;
 
@@ -250,13 +266,13 @@ inline constexpr float kGeluCubic = 0.0713548163F;
 /// Within 2e-7 |x|.
 template <class V>
 HWY_INLINE V gelu_tanh(V x) {
-  return x * sigmoid(x * polynomial(x * x, kGeluLinear, kGeluCubic));
+  return gate(x, x * polynomial(x * x, kGeluLinear, kGeluCubic));
 }
 
 /// Within 2e-7 |x|.
 template <class V>
 HWY_INLINE V silu(V x) {
-  return x * sigmoid(x);
+  return gate(x, x);
 }
 
 }  // namespace ebb::kernels::HWY_NAMESPACE::math

@@ -117,7 +117,7 @@ std::optional<double> constant_value(const Operand& operand) {
   if (!tensor)
     return operand.number().integer().is_static() ? std::optional(operand.number().to_double())
                                                   : std::nullopt;
-  if (!tensor->has_data() || tensor->numel() != 1 || tensor->impl().history || tensor->impl().proxy)
+  if (!tensor->has_data() || tensor->numel() != 1 || tape_of(tensor->impl()) || tensor->impl().proxy)
     return {};
   return tensor->item<double>();
 }

@@ -66,6 +66,7 @@ constexpr Operator elementwise(std::string_view name, DTypes dtypes, Derivative 
           .gradient = derivative.rule,
           .saves_inputs = derivative.inputs,
           .saves_outputs = derivative.outputs,
+          .bilinear = kFunction == Function::kMul,
           .batch = batch_broadcasting};
 }
 

@@ -102,6 +102,23 @@ def test_any_layout_and_broadcast(shape):
         assert np.array_equal(ebb.where(x < y, y - x, x).numpy(), np.where(a < b, b - a, a))
 
 
+def test_scaling_does_not_save_what_it_scales():
+    x = ebb.ones(3, requires_grad=True)
+    h = x + 1
+    y = h * 2
+    h += 1
+    y.sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+
+
+def test_an_exponent_that_is_a_view_keeps_its_gradient():
+    base, source = ebb.zeros(2), ebb.full((2,), 2.0, requires_grad=True)
+    exponent = base[0]
+    base += source
+    (ebb.tensor([3.0]) ** exponent).sum().backward()
+    assert source.grad.tolist() == pytest.approx([9 * np.log(3), 0])
+
+
 def test_results_stay_channels_last():
     x = ebb.from_numpy(laid_out(random(2, 8, 3, 5), (0, 2, 3, 1)))
     assert (ebb.ones(8, 1, 1) * x).relu().stride() == x.stride()
