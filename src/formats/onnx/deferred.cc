@@ -1,5 +1,6 @@
 #include "formats/onnx/deferred.h"
 
+#include "formats/onnx/context.h"
 #include "formats/onnx/walk.h"
 #include "graph/tracer.h"
 #include "ops/rules.h"
@@ -47,6 +48,17 @@ Types deferred_shape(Operands /*in*/, const Attributes& attrs) {
   return attrs.as<DeferredAttrs>().region->types;
 }
 
+void walk_region(const Region& region, Scope& scope) {
+  if (region.nodes.size() > 1) {
+    for (const NodeProto* node : region.nodes) walk_node(*node, scope);
+    return;
+  }
+  // The runner puts a single node's name in errors.
+  const NodeProto& node = *region.nodes[0];
+  const Items results = convert(node, scope);
+  for (size_t index = 0; index < results.size(); ++index) scope.values[node.outputs[index]] = results[index];
+}
+
 Tensors run_deferred(Operands in, const Attributes& attrs) {
   const Region& region = *attrs.as<DeferredAttrs>().region;
 
@@ -55,14 +67,10 @@ Tensors run_deferred(Operands in, const Attributes& attrs) {
   Scope scope{walk, region.arguments};
   for (const auto& [name, slot] : region.captures) scope.values[name] = slot.unpack(in);
 
-  if (region.nodes.size() == 1) {
-    // The runner puts this node's name in errors.
-    const NodeProto& node = *region.nodes[0];
-    const Items results = convert(node, scope);
-    for (size_t index = 0; index < results.size(); ++index)
-      scope.values[node.outputs[index]] = results[index];
-  } else {
-    for (const NodeProto* node : region.nodes) walk_node(*node, scope);
+  try {
+    walk_region(region, scope);
+  } catch (const NeedsValues&) {
+    fail("it depends on values or ranks that a trace does not know, so it can only be run directly");
   }
 
   Tensors outputs;

@@ -144,9 +144,9 @@ class Patcher {
 
   Rope rewrite_file() {
     Rope result;
-    source_.inspect([&](std::span<const std::byte> file) {
+    source_.inspect([&](std::span<const std::byte> file, FunctionRef<void()> release_pages) {
       start_ = reinterpret_cast<const char*>(file.data());
-      result = rewrite({0, std::ssize(file)}, nullptr);
+      result = rewrite({0, std::ssize(file)}, nullptr, release_pages);
     });
     return result;
   }
@@ -167,7 +167,7 @@ class Patcher {
 
   /// Enters only the fields that contain an edited tensor, so it needs no schema. With `elements` the message
   /// is that tensor, and they take the place of its first field of data.
-  Rope rewrite(ByteRange message, const Rope* elements) {
+  Rope rewrite(ByteRange message, const Rope* elements, FunctionRef<void()> release_pages) {
     constexpr Positions kDataFields = positions(kFloatData, kInt32Data, kInt64Data, kDoubleData, kUInt64Data,
                                                 kRawData, kExternalData, kDataLocation);
     const bool is_tensor = elements != nullptr;
@@ -190,13 +190,15 @@ class Patcher {
       if (begin > copied) result += original(copied, begin);
       copied = position();
       if (!is_tensor) {
-        result += as_field(tag, rewrite(payload, edit->first == payload.offset ? &edit->second : nullptr));
+        result += as_field(
+            tag, rewrite(payload, edit->first == payload.offset ? &edit->second : nullptr, release_pages));
       } else if (elements) {
         result += data_fields(*std::exchange(elements, nullptr));
       }
     }
     result += original(copied, message.offset + message.length);
     if (elements) result += data_fields(*elements);
+    if (is_tensor) release_pages();
     return result;
   }
 

@@ -6,7 +6,6 @@
 #include <protozero/pbf_reader.hpp>
 
 #include "core/check.h"
-#include "core/function_ref.h"
 #include "core/layout.h"
 #include "formats/onnx/limits.h"
 
@@ -109,7 +108,8 @@ AttributeProto::Kind attribute_kind(int64_t code) {
 /// One function per message. The case labels are the field numbers of onnx.proto.
 class Parser {
  public:
-  explicit Parser(std::string_view file) : file_(file) {}
+  Parser(std::string_view file, FunctionRef<void()> release_pages)
+      : file_(file), release_pages_(release_pages) {}
 
   /// Nothing if there is no graph.
   std::optional<ModelProto> model() {
@@ -132,6 +132,7 @@ class Parser {
  private:
   /// Messages weigh as several names do.
   static constexpr int64_t kMessage = 4;
+  static constexpr int64_t kReleaseEvery = 1 << 20;
 
   void count(int64_t entries) {
     entries_ += entries;
@@ -273,6 +274,10 @@ class Parser {
       }
     }
     if (is_external) tensor.external = std::move(external);
+    if (bytes.end() - released_ > kReleaseEvery) {
+      released_ = bytes.end();
+      release_pages_();
+    }
     return tensor;
   }
 
@@ -364,6 +369,8 @@ class Parser {
   }
 
   std::string_view file_;
+  FunctionRef<void()> release_pages_;
+  const char* released_ = file_.data();
   int64_t entries_ = 0;
   int64_t nodes_ = 0;
   int depth_ = 0;
@@ -404,13 +411,13 @@ std::string_view foreign_format(std::string_view file) {
 
 }  // namespace
 
-ModelProto parse_model(std::span<const std::byte> bytes) {
+ModelProto parse_model(std::span<const std::byte> bytes, FunctionRef<void()> release_pages) {
   const std::string_view file = as_text(bytes);
   constexpr char kIrVersionTag = 8;
   const bool starts_as_model = file.starts_with(kIrVersionTag);
   std::string_view fault = "it holds no graph, so it may be truncated";
   try {
-    if (std::optional<ModelProto> model = Parser(file).model()) return std::move(*model);
+    if (std::optional<ModelProto> model = Parser(file, release_pages).model()) return std::move(*model);
   } catch (const protozero::end_of_buffer_exception&) {
     fault = "a field runs past the end, so it is truncated or corrupt";
   } catch (const protozero::exception&) {

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/function_ref.h"
 #include "ebb/containers.h"
 
 // The messages of onnx.proto, reduced to what running a model needs. They hold no tensor's elements, only
@@ -119,8 +120,9 @@ struct ModelProto {
   GraphProto graph;
 };
 
-/// Throws, saying what the bytes seem to be, if they are not a whole model.
-ModelProto parse_model(std::span<const std::byte> file);
+/// Throws, saying what the bytes seem to be, if they are not a whole model. It calls `release_pages` now and
+/// then, as it passes weights.
+ModelProto parse_model(std::span<const std::byte> file, FunctionRef<void()> release_pages);
 
 /// Writes the low `width` bytes of each number of a TensorProto's typed field, filling `destination`.
 void decode_typed_field(std::span<const std::byte> message, uint32_t field, size_t width,

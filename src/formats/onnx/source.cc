@@ -82,12 +82,13 @@ class Source::File {
 
   void inspect(Inspector inspector) const {
     const auto size = static_cast<size_t>(status_.st_size);
-    if (size == 0) return inspector({});
+    if (size == 0) return inspector({}, [] {});
     void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
     if (address == MAP_FAILED) fail("cannot map the file: {}", last_error());
     const auto unmap = [size](void* mapped) { ::munmap(mapped, size); };
     const std::unique_ptr<void, decltype(unmap)> mapping(address, unmap);
-    inspector({static_cast<const std::byte*>(address), size});
+    inspector({static_cast<const std::byte*>(address), size},
+              [&] { ::madvise(address, size, MADV_DONTNEED); });
   }
 
  private:
@@ -106,11 +107,15 @@ Source::Source(const std::string& path) : path_(path) {
   }
 }
 
-void Source::inspect(Inspector inspector) const { file_ ? file_->inspect(inspector) : inspector(bytes_); }
+void Source::inspect(Inspector inspector) const {
+  file_ ? file_->inspect(inspector) : inspector(bytes_, [] {});
+}
 
 ModelProto Source::parse() const {
   ModelProto model;
-  inspect([&](std::span<const std::byte> file) { model = parse_model(file); });
+  inspect([&](std::span<const std::byte> file, FunctionRef<void()> release_pages) {
+    model = parse_model(file, release_pages);
+  });
   return model;
 }
 

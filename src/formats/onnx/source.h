@@ -19,13 +19,15 @@ using ByteReader = std::function<void(std::span<std::byte> destination)>;
 /// pages would count as resident beside the copy.
 class Source {
  public:
-  using Inspector = FunctionRef<void(std::span<const std::byte> file)>;
+  /// Touching one byte can map megabytes around it. `release_pages` lets go of all of them, until the next
+  /// touch.
+  using Inspector = FunctionRef<void(std::span<const std::byte> file, FunctionRef<void()> release_pages)>;
 
   explicit Source(const std::string& path);
   explicit Source(std::span<const std::byte> bytes) : bytes_(bytes) {}
 
   ModelProto parse() const;
-  /// Lends the whole file for the duration of the call. Only the pages that are touched get read.
+  /// Lends the whole file for the duration of the call.
   void inspect(Inspector inspector) const;
 
   /// Readers outlive the source.

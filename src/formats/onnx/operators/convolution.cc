@@ -123,10 +123,17 @@ Items import_max_pool(const Context& node) {
   return {y, channels * sizes.numel() + (node.flag("storage_order") ? column_major(within, sizes) : within)};
 }
 
+/// With ceil_mode the last window may overhang the padding. PyTorch, whose exports have no dilations, does
+/// not count those taps; ONNX's own test of a dilated pool does.
 Items import_average_pool(const Context& node) {
   const Pool pool = pool_of(node);
-  return average_pool(node.input(0), pool.kernel, pool.window, pool.ceil_mode,
-                      node.flag("count_include_pad") ? Divisor::kPadded : Divisor::kInside);
+  const auto pooled = [&](Divisor divisor) {
+    return average_pool(node.input(0), pool.kernel, pool.window, pool.ceil_mode, divisor);
+  };
+  if (!node.flag("count_include_pad")) return pooled(Divisor::kInside);
+  const bool is_dilated = pool.window.dilations != Ints(pool.kernel.size(), 1);
+  return pool.ceil_mode && is_dilated ? pooled(Divisor::kOne) / Shape(pool.kernel).numel()
+                                      : pooled(Divisor::kPadded);
 }
 
 Items import_lp_pool(const Context& node) {

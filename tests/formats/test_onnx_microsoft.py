@@ -1,0 +1,187 @@
+"""ONNX Runtime's own operators, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+from onnx_checks import RANDOM, case, check_node, floats, ints, noise
+
+X = noise(2, 5, 16)
+PADDING = ints([[1, 1, 1, 0, 0], [0, 0, 0, 0, 1]], np.int32)
+ANGLES = noise(12, 8)
+ROTATION = np.cos(ANGLES), np.sin(ANGLES)
+STEP = floats(0.02)
+
+
+def int32(values):
+    return ints(values, np.int32)
+
+
+def codes(*shape):
+    return RANDOM.integers(0, 256, shape).astype(np.uint8)
+
+
+def contrib(kind, *operands, **attributes):
+    return case(f"com.microsoft.{kind}", 17, *operands, **{"tolerance": 1e-4, **attributes})
+
+
+def attention(*rest, **attributes):
+    return contrib("Attention", X, noise(16, 48) / 4, noise(48), *rest, num_heads=2, **attributes)
+
+
+def grouped(length, past, ends, *rest, **attributes):
+    batch, total = len(ends), max(ends)
+    cache = [noise(batch, 2, past, 16) if past else None for _ in "kv"]
+    operands = [noise(batch, length, width) for width in (64, 32, 32)]
+    lengths = int32(ends) - 1, int32(total)
+    settings = {"num_heads": 4, "kv_num_heads": 2, "outputs": 3, **attributes}
+    return contrib("GroupQueryAttention", *operands, *cache, *lengths, *rest, **settings)
+
+
+CASES = [
+    contrib("Gelu", X),
+    contrib("BiasGelu", X, noise(16)),
+    contrib("FastGelu", X),
+    contrib("FastGelu", X, noise(16)),
+    contrib("QuickGelu", X),
+    contrib(
+        "SkipLayerNormalization",
+        X,
+        noise(2, 5, 16),
+        noise(16),
+        noise(16),
+        noise(16),
+        outputs=["y", "", "", "sum"],
+    ),
+    contrib("SkipLayerNormalization", X, noise(5, 16), noise(16), epsilon=0.1),
+    contrib("SkipSimplifiedLayerNormalization", X, noise(2, 5, 16), noise(16), outputs=["y", "", "", "sum"]),
+    case("SimplifiedLayerNormalization", 14, X, noise(16)),
+    contrib(
+        "EmbedLayerNormalization",
+        int32([[1, 2, 0, 3, 3], [4, 0, 0, 1, 2]]),
+        PADDING,
+        *(noise(5, 8), noise(9, 8), noise(2, 8), noise(8), noise(8)),
+        int32([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]]),
+        outputs=3,
+    ),
+    contrib("FusedMatMul", X, noise(2, 3, 16), transB=1, alpha=0.5),
+    contrib("FusedMatMul", noise(5, 2, 3), noise(2, 5, 4), transA=1, transBatchA=1),
+    contrib("FusedGemm", noise(3, 4), noise(4, 5), noise(5), activation="LeakyRelu", activation_alpha=0.2),
+    contrib(
+        "FusedConv", noise(1, 2, 5, 5), noise(3, 2, 3, 3), noise(3), noise(1, 3, 3, 3), activation="Relu"
+    ),
+    contrib(
+        "FusedConv", noise(1, 2, 5, 5), noise(3, 2, 1, 1), activation="Clip", activation_params=[0.0, 1.0]
+    ),
+    attention(),
+    attention(PADDING, scale=0.3),
+    attention(int32([3, 5])),
+    attention(int32([3, 5, 1, 2])),
+    attention(np.tril(np.ones((2, 5, 5), np.int32)), None, noise(1, 2, 5, 5)),
+    attention(None, noise(2, 2, 2, 3, 8), unidirectional=1, outputs=2),
+    contrib("Attention", X, noise(16, 24) / 4, noise(24), num_heads=2, qkv_hidden_sizes=[4, 4, 16]),
+    contrib("MultiHeadAttention", X, noise(2, 5, 16), noise(2, 5, 8), noise(40), PADDING, num_heads=2),
+    contrib("MultiHeadAttention", X, noise(2, 2, 7, 8), noise(2, 2, 7, 8), num_heads=2),
+    contrib(
+        "MultiHeadAttention",
+        *(
+            X,
+            noise(2, 5, 16),
+            noise(2, 5, 16),
+            None,
+            None,
+            noise(2, 1, 5, 8),
+            noise(2, 2, 3, 8),
+            noise(2, 2, 3, 8),
+        ),
+        num_heads=2,
+        unidirectional=1,
+        outputs=3,
+    ),
+    grouped(5, 0, [5, 5]),
+    grouped(5, 0, [5], local_window_size=2, softcap=1.5),
+    grouped(1, 6, [7, 7], *ROTATION, do_rotary=1),
+    grouped(3, 6, [9], *ROTATION, do_rotary=1, rotary_interleaved=1),
+    contrib("RotaryEmbedding", noise(2, 5, 32), ints([3]), *ROTATION),
+    contrib("RotaryEmbedding", noise(1, 2, 3, 16), ints([[4, 0, 9]]), *ROTATION, interleaved=1),
+    contrib(
+        "RotaryEmbedding", noise(1, 3, 40), ints([[4, 0, 9]]), *ROTATION, num_heads=2, rotary_embedding_dim=16
+    ),
+    contrib("MatMulNBits", noise(3, 40), codes(5, 3, 8), noise(15) / 8, K=40, N=5, block_size=16),
+    contrib(
+        "MatMulNBits",
+        noise(3, 48),
+        codes(5, 3, 8),
+        noise(15) / 8,
+        codes(10),
+        None,
+        noise(5),
+        K=48,
+        N=5,
+        block_size=16,
+    ),
+    contrib("DynamicQuantizeMatMul", X, codes(16, 3), abs(noise(3)) / 99, codes(3), noise(3)),
+    contrib(
+        "MatMulIntegerToFloat",
+        codes(4, 16),
+        codes(16, 3),
+        STEP,
+        abs(noise(3)) / 99,
+        codes(),
+        codes(3),
+        noise(3),
+    ),
+    contrib("QGemm", codes(4, 16), STEP, codes(), codes(3, 16), STEP, codes(), int32([5, -9, 0]), transB=1),
+    contrib(
+        "QLinearAdd", codes(4, 5), STEP, codes(), codes(5), floats(0.013), codes(), floats(0.037), codes()
+    ),
+    contrib(
+        "QLinearMul", codes(4, 5), STEP, codes(), codes(5), floats(0.013), codes(), floats(0.037), codes()
+    ),
+    contrib("QLinearSigmoid", codes(4, 5), STEP, codes(), floats(1 / 256), ints(0, np.uint8)),
+    contrib("QLinearGlobalAveragePool", codes(1, 3, 5, 5), STEP, codes(), floats(0.037), codes()),
+]
+
+
+@pytest.mark.parametrize(("arguments", "attributes"), CASES)
+def test_operator(arguments, attributes):
+    check_node(*arguments, **attributes)
+
+
+def in_torch(function):
+    """For the operators that ONNX Runtime has only on GPUs."""
+    import torch
+
+    return lambda _, feeds: [function(torch.nn.functional, *map(torch.from_numpy, feeds.values())).numpy()]
+
+
+def first(x):
+    return x.permute(0, 3, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("kind", "shapes", "attributes", "function"),
+    [
+        ("BiasAdd", [(2, 3, 4), (4,), (2, 3, 4)], {}, lambda f, x, b, skip: x + b + skip),
+        ("BiasSplitGelu", [(2, 3, 4), (4,)], {}, lambda f, x, b: (x + b)[..., :2] * f.gelu((x + b)[..., 2:])),
+        (
+            "GemmFastGelu",
+            [(3, 4), (4, 5), (5,)],
+            {},
+            lambda f, x, w, b: f.gelu(x @ w + b, approximate="tanh"),
+        ),
+        (
+            "NhwcConv",
+            [(1, 5, 6, 2), (3, 2, 3, 2)],
+            {},
+            lambda f, x, w: f.conv2d(first(x), first(w)).movedim(1, 3),
+        ),
+        (
+            "GroupNorm",
+            [(2, 3, 3, 4), (4,), (4,)],
+            {"groups": 2, "activation": 1},
+            lambda f, x, w, b: f.silu(f.group_norm(first(x), 2, w, b)).movedim(1, 3),
+        ),
+    ],
+)
+def test_operator_against_torch(kind, shapes, attributes, function):
+    operands = [noise(*shape) for shape in shapes]
+    check_node(f"com.microsoft.{kind}", 17, *operands, oracle=in_torch(function), **attributes)
