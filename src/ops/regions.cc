@@ -190,6 +190,9 @@ Types suppression_shape(Operands in, const Attributes& attrs) {
               may_equal(in[0].shape(), {in[1].extent(0), in[1].extent(2), 4}),
           "suppress_overlaps: expected boxes [batch,n,4] and scores [batch,classes,n], found {} and {}",
           in[0].shape(), in[1].shape());
+  require(is_floating(in[0].dtype()) && is_floating(in[1].dtype()),
+          "suppress_overlaps: expected floating boxes and scores, found {} and {}", in[0].dtype(),
+          in[1].dtype());
   return Type{DType::kInt64, {attrs.as<SuppressionAttrs>().kept, 3}};
 }
 

@@ -118,6 +118,18 @@ CASES = [
         N=5,
         block_size=16,
     ),
+    contrib(
+        "QAttention",
+        codes(2, 5, 16),
+        codes(16, 48),
+        noise(48),
+        STEP,
+        STEP / 9,
+        PADDING,
+        codes(),
+        codes(),
+        num_heads=2,
+    ),
     contrib("DynamicQuantizeMatMul", X, codes(16, 3), abs(noise(3)) / 99, codes(3), noise(3)),
     contrib(
         "MatMulIntegerToFloat",

@@ -1,10 +1,10 @@
 """Ebb passes more of ONNX's node tests than ONNX Runtime does."""
 
 import onnx
-from formats.onnx_checks import by_onnx_runtime
-from formats.test_onnx_conformance import RANDOM, as_array, compare, ordinary_cases
 
 import ebb.backend
+from formats.onnx_checks import by_onnx_runtime
+from formats.test_onnx_conformance import RANDOM, as_array, compare, ordinary_cases
 
 
 def by_ebb(model, feeds):

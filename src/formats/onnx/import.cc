@@ -25,7 +25,8 @@ DType declared_dtype(std::string_view role, const ValueInfoProto& info) {
 
 /// Exporters write these for a size that they know nothing about, so two of them need not be equal.
 bool is_anonymous(std::string_view name) {
-  return name.empty() || name == "?" || name == "*" || name == "None" || name == "-1" || name == "...";
+  return name.empty() || name == "?" || name == "*" || name == "None" || name == "-1" || name == "..." ||
+         invention_number(name) > 0;
 }
 
 /// Gives each input's open sizes their symbols. An unnamed one is called after its place: "x_dim0".
@@ -143,6 +144,9 @@ class Importer {
     for (const ValueInfoProto& output : graph.outputs) {
       if (scope_.values.contains(output.name)) continue;
       names.push_back(output.name);
+      require(output.element_type != 0 || output.kind != "tensor",
+              "output {} has no declared element type, and needs one because its rank depends on values",
+              quote(output.name));
       types.push_back({declared_dtype("output", output), any_rank()});
     }
     if (names.empty()) return;

@@ -10,8 +10,11 @@ inline constexpr int64_t kNewestOpset = 29;
 
 /// Nodes in all graphs, with calls of local functions written out.
 inline constexpr int64_t kMaxNodes = 1'000'000;
-/// Names, attributes, tensors and other entries. A two-byte entry of a file takes far more once parsed.
+/// Names, attributes, tensors and other entries, in the file and with functions written out. A two-byte entry
+/// takes far more once parsed.
 inline constexpr int64_t kMaxEntries = 16'000'000;
+/// Of one node, or defaults of one function.
+inline constexpr size_t kMaxAttributes = 256;
 /// Elements of an input that lists sizes or axes.
 inline constexpr int64_t kMaxSizes = 1 << 16;
 /// Subgraphs and function calls inside one another.

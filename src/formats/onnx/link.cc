@@ -142,6 +142,9 @@ class Linker {
     refuse_unsupported();
     require(whole.nodes <= kMaxNodes,
             "with its functions written out the model has more than {} nodes, which is the limit", kMaxNodes);
+    require(whole.entries <= kMaxEntries,
+            "with its functions written out the model has more than {} entries, which is the limit",
+            kMaxEntries);
     for (const auto& [key, function] : functions_) {
       if (function.expansion) arrange(function.proto->body, nullptr);
     }
@@ -154,10 +157,12 @@ class Linker {
   /// The size of a graph with its subgraphs, and its calls written out.
   struct Expansion {
     int64_t nodes = 0;
+    int64_t entries = 0;
     int nesting = 0;
 
     void include(const Expansion& inner) {
       nodes = std::min(nodes + inner.nodes, kMaxNodes + 1);
+      entries = std::min(entries + inner.entries, kMaxEntries + 1);
       nesting = std::max(nesting, inner.nesting + 1);
     }
   };
@@ -184,8 +189,9 @@ class Linker {
 
   Expansion resolve(GraphProto& graph, const Opsets& opsets, int depth) {
     check_nesting(depth);
-    Expansion expansion{.nodes = std::ssize(graph.nodes)};
+    Expansion expansion{std::ssize(graph.nodes), std::ssize(graph.initializers) + std::ssize(graph.outputs)};
     for (NodeProto& node : graph.nodes) {
+      expansion.entries += std::ssize(node.inputs) + std::ssize(node.outputs) + std::ssize(node.attributes);
       const auto function = functions_.find({node.domain, node.op_type, node.overload});
       if (function == functions_.end()) {
         find_operator(node, opsets);

@@ -172,7 +172,7 @@ class Parser {
         case 7: function.body.nodes.push_back(node(read_message(field))); break;
         case 9: function.opsets.push_back(opset(read_message(field))); break;
         case 10: function.domain = read_domain(field); break;
-        case 11: function.defaults.push_back(attribute(read_message(field))); break;
+        case 11: add_attribute(field, function.defaults); break;
         case 13: function.overload = name(field); break;
         default: field.skip();
       }
@@ -206,7 +206,7 @@ class Parser {
         case 2: node.outputs.push_back(name(field)); break;
         case 3: node.name = read_bytes(field); break;
         case 4: node.op_type = read_bytes(field); break;
-        case 5: node.attributes.push_back(attribute(read_message(field))); break;
+        case 5: add_attribute(field, node.attributes); break;
         case 7: node.domain = read_domain(field); break;
         case 8: node.overload = read_bytes(field); break;
         default: field.skip();
@@ -215,6 +215,12 @@ class Parser {
     if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
     if (node.op_type.empty()) fail("node {} names no operator", quote(node.name));
     return node;
+  }
+
+  void add_attribute(Message& field, std::vector<AttributeProto>& attributes) {
+    require(attributes.size() < kMaxAttributes, "a node has more than {} attributes, which is the limit",
+            kMaxAttributes);
+    attributes.push_back(attribute(read_message(field)));
   }
 
   AttributeProto attribute(Message field) {

@@ -59,6 +59,15 @@ Tensor scaled(const Tensor& x, double factor) {
   return factor == 1 ? x : to(as_floating(x) * factor, x.dtype());
 }
 
+Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point) {
+  return centred(x, zero_point, DType::kFloat32) * to(scale, DType::kFloat32);
+}
+
+Tensor centred(const Tensor& x, const Tensor& zero_point, DType dtype) {
+  require(is_integer(x.dtype()), "expected quantised integers, found {}", x.dtype());
+  return zero_point ? to(x, dtype) - to(zero_point, dtype) : to(x, dtype);
+}
+
 std::function<Tensor(const Tensor&)> named_activation(std::string_view name, std::span<const float>& alphas,
                                                       std::span<const float>& betas) {
   const auto take = [](std::span<const float>& values, float fallback) -> double {

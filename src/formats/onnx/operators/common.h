@@ -51,6 +51,11 @@ Tensor plus(const Tensor& x, const Tensor& bias);
 /// x times a number, in x's dtype.
 Tensor scaled(const Tensor& x, double factor);
 
+/// (x - zero_point) * scale, in float32. The zero point may be undefined.
+Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point);
+/// x - zero_point, in a floating dtype.
+Tensor centred(const Tensor& x, const Tensor& zero_point, DType dtype);
+
 /// The activation that a recurrent layer or a fused operator names, in any case of letters. It takes the
 /// parameters that it needs from the front of `alphas` and `betas`.
 std::function<Tensor(const Tensor&)> named_activation(std::string_view name, std::span<const float>& alphas,

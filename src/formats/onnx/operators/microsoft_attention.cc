@@ -40,20 +40,33 @@ Tensor attend_with_padding(const Context& node, const Tensor& query, const Tenso
   return merge_heads(attend(query, key, value, mask, scale_of(node, query)).output);
 }
 
-Items import_attention(const Context& node) {
+/// `projected` holds each token's query, key and value.
+Items self_attention(const Context& node, const Tensor& projected, const Tensor& padding, const Tensor& past,
+                     const Tensor& bias) {
   require(!node.flag("do_rotary") && !node.flag("past_present_share_buffer"),
           "do_rotary and past_present_share_buffer are not supported");
-  const Tensor& weight = node.input(1, 2);
   const Shape widths =
-      node.has("qkv_hidden_sizes") ? Shape(node.ints("qkv_hidden_sizes")) : Shape(3, weight.extent(1) / 3);
+      node.has("qkv_hidden_sizes") ? Shape(node.ints("qkv_hidden_sizes")) : Shape(3, projected.extent(2) / 3);
   require(widths.size() == 3, "qkv_hidden_sizes is {}; expected three sizes", widths);
-  Tensors parts = split_with_sizes(plus(matmul(node.input(0, 3), weight), node.input(2, 1)), widths, 2);
+  Tensors parts = split_with_sizes(projected, widths, 2);
   for (Tensor& part : parts) part = split_heads(part, node.positive("num_heads"));
-  const Tensor& past = node.input(4, 5);
   for (int64_t i = 1; past && i < 3; ++i) parts[i] = cat({select(past, 0, i - 1), parts[i]}, 2);
-  const Tensor y = attend_with_padding(node, parts[0], parts[1], parts[2], node.input(3), node.input(5, 4),
-                                       past ? past.extent(3) : 0);
+  const Tensor y =
+      attend_with_padding(node, parts[0], parts[1], parts[2], padding, bias, past ? past.extent(3) : 0);
   return {y, node.wants(1) ? stack({parts[1], parts[2]}) : Tensor()};
+}
+
+Items import_attention(const Context& node) {
+  const Tensor projected = plus(matmul(node.input(0, 3), node.input(1, 2)), node.input(2, 1));
+  return self_attention(node, projected, node.input(3), node.input(4, 5), node.input(5, 4));
+}
+
+Items import_quantized_attention(const Context& node) {
+  const Tensor x = dequantize(node.input(0, 3), node.input(3), node.input(6));
+  const Tensor weight = dequantize(node.input(1, 2), node.input(4), node.input(7));
+  const Tensor& bias = node.input(2, 1);
+  return self_attention(node, to(matmul(x, weight), bias.dtype()) + bias, node.input(5), node.input(8, 5),
+                        {});
 }
 
 /// Keys and values that are already split into heads come from a cache, and have their bias.
@@ -176,6 +189,13 @@ constexpr Converter kConverters[] = {
      "mask_filter_value num_heads scale unidirectional",
      kWidens,
      "No packed inputs or shared cache."},
+    {"com.microsoft.QAttention",
+     1,
+     import_quantized_attention,
+     {5, 9},
+     "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional",
+     0,
+     "As Attention."},
     {"com.microsoft.RotaryEmbedding", 1, import_rotary_embedding, 4,
      "interleaved is_packed_batching num_heads rotary_embedding_dim scale", kWidens,
      "No scale or packed batches."},

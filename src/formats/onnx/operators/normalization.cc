@@ -94,8 +94,8 @@ Items import_rms_normalization(const Context& node) {
 
 Items import_mean_variance_normalization(const Context& node) {
   const Ints axes = node.has("axes") ? node.ints("axes") : Ints{0, 2, 3};
-  const Tensor centred = node.input(0) - mean(node.input(0), axes, true);
-  return centred / (sqrt(mean(square(centred), axes, true)) + node.real("epsilon", 1e-9F));
+  const Tensor deviation = node.input(0) - mean(node.input(0), axes, true);
+  return deviation / (sqrt(mean(square(deviation), axes, true)) + node.real("epsilon", 1e-9F));
 }
 
 Items import_lp_normalization(const Context& node) {

@@ -10,11 +10,6 @@ namespace {
 /// So many products of two differences of bytes add up exactly in float32: 256 * 255 * 255 < 2^24.
 constexpr int64_t kExactTerms = 256;
 
-Tensor centred(const Tensor& x, const Tensor& zero_point, DType dtype) {
-  require(is_integer(x.dtype()), "expected quantised integers, found {}", x.dtype());
-  return zero_point ? to(x, dtype) - to(zero_point, dtype) : to(x, dtype);
-}
-
 /// round(x) + zero_point, saturated. x has been divided by its scale already.
 Item quantize(const Tensor& x, const Tensor& zero_point, ElementType type) {
   require(is_integer(type.dtype) && item_size(type.dtype) <= 2, "quantising to {} is not supported",
@@ -24,10 +19,6 @@ Item quantize(const Tensor& x, const Tensor& zero_point, ElementType type) {
   const Tensor rounded = round(widened(x));
   const Tensor shifted = zero_point ? rounded + to(zero_point, rounded.dtype()) : rounded;
   return {to(clamp(shifted, least, least + levels - 1), type.dtype), type.bits};
-}
-
-Tensor dequantize(const Tensor& x, const Tensor& scale, const Tensor& zero_point) {
-  return centred(x, zero_point, DType::kFloat32) * to(scale, DType::kFloat32);
 }
 
 /// A parameter of the whole of x, of each slice along `axis`, or of each `block` of those, shaped to

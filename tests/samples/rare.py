@@ -1,0 +1,75 @@
+"""Operators that only ONNX models reach."""
+
+from ebb import _ebb
+from samples import Input, Sample
+
+BOXES = [[0, 0, 2, 2], [0, 0, 2, 2.5], [1, 1.5, 4, 3]]
+
+
+def fourier(length, inverse):
+    def reference(torch, x):
+        transform, norm = (torch.fft.ifft, "forward") if inverse else (torch.fft.fft, "backward")
+        z = torch.complex(x[..., 0].double(), x[..., 1].double())
+        return torch.view_as_real(transform(z, norm=norm) if len(x) else z).to(x.dtype)
+
+    def call(_, x):
+        return _ebb._fourier_transform(x, inverse)
+
+    return Sample("fourier_transform", call, [Input(3, length, 2)], reference=reference)
+
+
+def roi_align(torch, x, boxes, images):
+    from torchvision import ops
+
+    return ops.roi_align(x.double(), torch.cat([images[:, None], boxes.double()], 1), 2).to(x.dtype)
+
+
+def suppress(torch, boxes, scores, most, overlap, least):
+    from torchvision import ops
+
+    kept = ops.nms(boxes[0].float(), scores[0, 0].float(), overlap.item())
+    return torch.nn.functional.pad(kept[:, None], (2, 0))
+
+
+SAMPLES = [
+    fourier(4, inverse=False),
+    fourier(5, inverse=True),
+    Sample(
+        "bit_cast",
+        lambda torch, x: _ebb._bit_cast(x, torch.int32),
+        [Input(3, 4)],
+        reference=lambda torch, x: x.view(torch.int32) if x.is_floating_point() else x.to(torch.int32),
+        dtypes=("int32", "uint32", "float32"),
+        derivatives=0,
+    ),
+    Sample(
+        "determinant",
+        lambda _, x: _ebb._determinant(x),
+        [Input(2, 3, 3)],
+        reference=lambda torch, x: torch.linalg.det(x.double()).to(x.dtype),
+        derivatives=0,
+    ),
+    Sample(
+        "pool_regions",
+        lambda _, *operands: _ebb._roi_align(*operands, 2),
+        [Input(2, 3, 4, 5), Input.of(BOXES), Input.of([1, 0, 1], "int64")],
+        reference=roi_align,
+        derivatives=0,
+        empty=False,
+    ),
+    Sample(
+        "suppress_overlaps",
+        lambda _, *operands: _ebb._suppress_overlaps(*operands),
+        [
+            Input.of([BOXES]),
+            Input.of([[[0.5, 0.75, 0.25]]]),
+            Input.of(9, "int64"),
+            Input.of(0.5, "float32"),
+            Input.of(0, "float32"),
+        ],
+        reference=suppress,
+        derivatives=0,
+        batched=False,
+        empty=False,
+    ),
+]
