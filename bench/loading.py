@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 # Each graph repeats its steps. "." is the result so far, "x" the input, and "w" a weight of the step's own.
-GRAPHS = {
+GRAPHS: dict[str, list[tuple[str, ...]]] = {
     "elementwise": [("Add", ".", "w"), ("Relu", "."), ("Mul", ".", "x"), ("Tanh", ".")],
     "layers": [("MatMul", ".", "w"), ("Add", ".", "x"), ("Relu", "."), ("Softmax", ".")],
     "views": [("Transpose", "."), ("Neg", "."), ("Transpose", "."), ("Identity", ".")],

@@ -2,12 +2,15 @@
 
 #include "ops/attention.h"
 #include "ops/binary.h"
+#include "ops/bit_cast.h"
 #include "ops/concat.h"
 #include "ops/convolution.h"
 #include "ops/copy.h"
 #include "ops/creation.h"
 #include "ops/ctc.h"
+#include "ops/determinant.h"
 #include "ops/embedding.h"
+#include "ops/fourier.h"
 #include "ops/indexing.h"
 #include "ops/normalization.h"
 #include "ops/pad.h"
@@ -16,6 +19,7 @@
 #include "ops/random.h"
 #include "ops/recurrent.h"
 #include "ops/reduction.h"
+#include "ops/regions.h"
 #include "ops/resize.h"
 #include "ops/segments.h"
 #include "ops/sizes.h"
@@ -29,13 +33,14 @@ namespace {
 // One family a line.
 constexpr OperatorList (*kFamilies[])() = {
     activation_operators,  //
-    attention_operators,   batch_norm_operators, binary_operators,    concat_operators,
-    convolution_operators, copy_operators,       creation_operators,  embedding_operators,
-    indexing_operators,    layer_norm_operators, pad_operators,       pooling_operators,
-    products_operators,    random_operators,     recurrent_operators, reduction_operators,
-    resize_operators,      scan_operators,       segment_operators,   sizes_operators,
-    softmax_operators,     sorting_operators,    unary_operators,     view_operators,
-    ctc_operators,
+    attention_operators,   batch_norm_operators, binary_operators,      concat_operators,
+    convolution_operators, copy_operators,       creation_operators,    embedding_operators,
+    indexing_operators,    layer_norm_operators, pad_operators,         pooling_operators,
+    products_operators,    random_operators,     recurrent_operators,   reduction_operators,
+    resize_operators,      scan_operators,       segment_operators,     sizes_operators,
+    softmax_operators,     sorting_operators,    unary_operators,       view_operators,
+    ctc_operators,         bit_cast_operators,   determinant_operators, fourier_operators,
+    region_operators,
 };
 
 }  // namespace

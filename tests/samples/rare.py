@@ -1,5 +1,8 @@
 """Operators that only ONNX models reach."""
 
+from onnx.helper import make_node
+from onnx.reference import ReferenceEvaluator
+
 from ebb import _ebb
 from samples import Input, Sample
 
@@ -19,16 +22,15 @@ def fourier(length, inverse):
 
 
 def roi_align(torch, x, boxes, images):
-    from torchvision import ops
+    settings = {"output_height": 2, "output_width": 2, "coordinate_transformation_mode": "output_half_pixel"}
+    feeds = {"x": x.double().numpy(), "boxes": boxes.double().numpy(), "images": images.numpy()}
+    (y,) = ReferenceEvaluator(make_node("RoiAlign", feeds, ["y"], **settings)).run(None, feeds)
+    return torch.tensor(y).to(x.dtype)
 
-    return ops.roi_align(x.double(), torch.cat([images[:, None], boxes.double()], 1), 2).to(x.dtype)
 
-
-def suppress(torch, boxes, scores, most, overlap, least):
-    from torchvision import ops
-
-    kept = ops.nms(boxes[0].float(), scores[0, 0].float(), overlap.item())
-    return torch.nn.functional.pad(kept[:, None], (2, 0))
+def suppress(torch, *_):
+    """Box 0 covers four fifths of box 1, which scores higher."""
+    return torch.tensor([[0, 0, 1], [0, 0, 2]])
 
 
 SAMPLES = [
