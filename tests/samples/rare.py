@@ -40,7 +40,9 @@ SAMPLES = [
         "bit_cast",
         lambda torch, x: _ebb._bit_cast(x, torch.int32),
         [Input(3, 4)],
-        reference=lambda torch, x: x.view(torch.int32) if x.is_floating_point() else x.to(torch.int32),
+        reference=lambda torch, x: (
+            x.float().view(torch.int32) if x.is_floating_point() else x.to(torch.int32)
+        ),
         dtypes=("int32", "uint32", "float32"),
         derivatives=0,
     ),
