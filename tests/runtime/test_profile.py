@@ -95,3 +95,20 @@ def test_an_error_ends_the_profile():
     with ebb.profile() as profile:
         ebb.ones(2).exp()
     assert "exp" in str(profile)
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes", "options", "forward_macs"),
+    [
+        ("linear", [(5, 7, 16), (12, 16), (12,)], {}, 5 * 7 * 16 * 12),
+        ("conv2d", [(2, 8, 9, 9), (6, 4, 3, 3)], {"groups": 2, "stride": 2}, 2 * 6 * 4 * 4 * 4 * 9),
+        ("conv2d", [(2, 32, 12, 12), (32, 32, 3, 3)], {"padding": 1}, 2 * 32 * 144 * 32 * 9),
+        ("conv_transpose2d", [(2, 4, 5, 5), (4, 3, 2, 2)], {"stride": 2}, 2 * 4 * 25 * 3 * 4),
+    ],
+)
+def test_each_gradient_of_a_product_costs_what_the_product_does(function, shapes, options, forward_macs):
+    inputs = [ebb.ones(*shape, requires_grad=True) for shape in shapes]
+    result = getattr(ebb.nn.functional, function)(*inputs, **options)
+    with ebb.profile() as profile:
+        result.sum().backward()
+    assert sum(node["macs"] for node in profile.to_dict()["nodes"]) == 2 * forward_macs
