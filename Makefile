@@ -16,7 +16,7 @@ CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples -name '*.cc' -o -name '*.h')
 
-.PHONY: help setup run demo test test-peers test-sanitizers bench lint format command configure build
+.PHONY: help setup install run demo test test-peers test-sanitizers bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -25,6 +25,11 @@ help: ## list the targets
 setup: ## install everything that the other targets need
 	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) chromium
 	@tools/pip-install $(VENV) build test peers lint
+
+install: ## install the Python module and the command into VENV
+	@tools/apt-install $(ENGINE_PACKAGES) python3-dev python3-venv
+	@tools/pip-install $(VENV) build
+	$(PYTHON) -m pip install .
 
 run: command ## build the command, and classify ten handwritten digits
 	$(BUILD)/cli/ebb run examples/digits/digits.onnx --input examples/digits/samples.npz

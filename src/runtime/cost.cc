@@ -5,6 +5,7 @@
 
 #include "core/check.h"
 #include "core/parallel.h"
+#include "graph/tracer.h"
 #include "ops/copy.h"
 #include "runtime/footprint.h"
 #include "runtime/work.h"
@@ -24,7 +25,7 @@ Tensors bind_shapes(const Model& model, const NamedShapes& shapes, Bindings& bin
       require(!known_less(shape[axis], 0), "input {}: the shape {} has a negative size", quote(name), shape);
       const std::string* symbol =
           axis < declared[index].shape.size() ? symbol_name(declared[index].shape[axis]) : nullptr;
-      if (symbol) bindings.emplace(*symbol, shape[axis]);
+      if (symbol && declared[index].shape != any_rank()) bindings.emplace(*symbol, shape[axis]);
     }
   }
   for (size_t i = 0; i < inputs.size(); ++i) {

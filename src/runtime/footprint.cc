@@ -20,11 +20,11 @@ constexpr int64_t kNodeBytes = 2560;
 constexpr int64_t kOperandBytes = 512;
 
 int64_t graph_bytes(const Graph& graph) {
-  int64_t bytes = 0;
+  int64_t bytes = kNodeBytes * (std::ssize(graph.inputs) + std::ssize(graph.outputs));
   for (const auto& node : graph.nodes) {
     bytes += kNodeBytes + 4 * std::ssize(node->name) + kOperandBytes * std::ssize(node->outputs);
     for (const Tensor& x : node->inputs)
-      bytes += x.has_data() ? kOperandBytes + 2 * x.impl().storage->bytes : 64;
+      bytes += x.has_data() ? kOperandBytes + 3 * x.impl().storage->bytes : 64;
     for (const auto& subgraph : subgraphs_of(*node)) bytes += graph_bytes(subgraph->graph);
   }
   return bytes;

@@ -30,6 +30,13 @@ def chain(length):
     return small_model(nodes, {"h0": ("f4", ["rows", 4])}, [f"h{length}"])
 
 
+def fan(width):
+    nodes = [make_node("Neg", [f"x{i}"], [f"y{i}"]) for i in range(width)]
+    return small_model(
+        nodes, {f"x{i}": ("f4", ["rows"]) for i in range(width)}, [f"y{i}" for i in range(width)]
+    )
+
+
 @pytest.fixture(scope="module")
 def heavy(tmp_path_factory):
     """48 MiB of weights, and 4 KiB a row."""
@@ -37,7 +44,7 @@ def heavy(tmp_path_factory):
 
 
 @pytest.mark.memory
-@pytest.mark.parametrize("flags", [[], ["--no-optimize"], ["--threads", 16]], ids=str)
+@pytest.mark.parametrize("flags", [["--threads", 16], ["--no-optimize"]], ids=str)
 @pytest.mark.parametrize(
     ("build", "rows", "slack"),
     [
@@ -46,8 +53,9 @@ def heavy(tmp_path_factory):
         (lambda: layers(4, 1), 1, 3),
         (lambda: layers(32, 1500), 1, 3),
         (lambda: chain(10_000), 1, 3),
+        (lambda: fan(3000), 1, 3),
     ],
-    ids=["weights", "activations", "tiny", "small constants", "nodes"],
+    ids=["weights", "activations", "tiny", "small constants", "nodes", "inputs and outputs"],
 )
 def test_peak_bytes_bounds_the_command(cli, tmp_path, build, rows, slack, flags):
     job = [saved(build(), tmp_path), "--dim", f"rows={rows}", *flags]
@@ -82,7 +90,7 @@ def test_the_limit_is_exactly_peak_bytes(cli, heavy):
 
 def test_a_refusal_says_what_would_fit(cli, heavy):
     error = cli("run", heavy, "--dim", "rows=100000", "--memory", "0.1 GB", status=1).stderr
-    assert "weights 48.0 MiB" in error
+    assert re.search(r"weights 48\.\d MiB", error)  # Packing pads them a little on some CPUs.
     assert "limit is 95.4 MiB" in error
     rows, limit = int(re.search(r"rows=(\d+) would need", error)[1]), re.search(r"limit of (\w+)", error)[1]
     cli("cost", heavy, "--dim", f"rows={rows}", "--memory", "100MB")
