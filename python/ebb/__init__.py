@@ -4,6 +4,7 @@ from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
 from ebb import _methods as _methods
@@ -27,6 +28,7 @@ from ebb._printing import set_printoptions as set_printoptions
 from ebb._random import *
 from ebb._reports import *
 from ebb._shapes import *
+from ebb._statistics import *
 from ebb._types import Error as Error
 from ebb._types import Size as Size
 from ebb._types import device as device
@@ -40,6 +42,15 @@ from ebb.autograd import set_grad_enabled as set_grad_enabled
 from ebb.model import Model as Model
 from ebb.model import TensorInfo as TensorInfo
 from ebb.model import load as load
+
+if _TYPE_CHECKING:  # At run time, these load on first use.
+    from ebb import func as func
+    from ebb import nn as nn
+    from ebb import optim as optim
+    from ebb.func import vmap as vmap
+    from ebb.serialization import save as save
+    from ebb.tracing import compile as compile
+    from ebb.tracing import export as export
 
 __version__ = "0.1.0"
 

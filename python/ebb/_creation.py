@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from ebb import _ebb
 from ebb._ebb import Tensor, from_dlpack, from_numpy
-from ebb._types import Device, Error, Size, dtype, float32, float64, int64, require_cpu
+from ebb._types import Device, Error, Size, bool_, dtype, float32, float64, int32, int64, require_cpu
 
 __all__ = [
-    "FloatTensor", "LongTensor", "arange", "as_tensor", "empty", "empty_like", "eye", "from_dlpack",
-    "from_numpy", "full", "full_like", "linspace", "ones", "ones_like", "tensor", "zeros", "zeros_like",
+    "BoolTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange", "as_tensor", "empty",
+    "empty_like", "eye", "from_dlpack", "from_numpy", "full", "full_like", "linspace", "ones", "ones_like",
+    "tensor", "zeros", "zeros_like",
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
@@ -66,12 +68,11 @@ def construct(*args: Any, dtype: dtype = float32) -> Tensor:
     return empty(*args or (0,), dtype=dtype)
 
 
-def FloatTensor(*args: Any) -> Tensor:
-    return construct(*args)
-
-
-def LongTensor(*args: Any) -> Tensor:
-    return construct(*args, dtype=int64)
+BoolTensor = partial(construct, dtype=bool_)
+IntTensor = partial(construct, dtype=int32)
+LongTensor = partial(construct, dtype=int64)
+FloatTensor = partial(construct, dtype=float32)
+DoubleTensor = partial(construct, dtype=float64)
 
 
 def full(

@@ -11,8 +11,9 @@ from ebb._types import Error, bool_, dtype
 
 __all__ = [
     "addmm", "allclose", "argsort", "baddbmm", "bmm", "clamp_max", "clamp_min", "clip", "count_nonzero",
-    "cumprod", "cumsum", "dot", "einsum", "equal", "floor_divide", "log_softmax", "max", "min", "mm", "mv",
-    "norm", "outer", "softmax", "sort", "std", "topk", "var",
+    "cumprod", "cumsum", "divide", "dot", "einsum", "equal", "floor_divide", "log_softmax", "max", "min",
+    "mm", "multiply", "mv", "negative", "norm", "outer", "softmax", "sort", "std", "subtract", "tensordot",
+    "topk", "true_divide", "var",
 ]  # fmt: skip
 
 Dims = int | Sequence[int] | None
@@ -30,6 +31,10 @@ def _as(input: Tensor, dtype: dtype | None) -> Tensor:
 
 
 clip = _ebb.clamp
+divide = true_divide = _ebb.div
+multiply = _ebb.mul
+negative = _ebb.neg
+subtract = _ebb.sub
 
 
 def clamp_min(input: Tensor, min: Tensor | float) -> Tensor:
@@ -96,6 +101,17 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: 
 
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     return _add_product(input, bmm(batch1, batch2), beta, alpha)
+
+
+def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] = 2) -> Tensor:
+    if not isinstance(dims, int):
+        left, right = dims
+        a, b, dims = a.movedim(left, range(-len(left), 0)), b.movedim(right, range(len(right))), len(left)
+    kept, summed = a.shape[: a.ndim - dims], a.shape[a.ndim - dims :]
+    if not 0 <= dims <= a.ndim or summed != b.shape[:dims]:
+        raise Error(f"tensordot: cannot contract {dims} dimensions of {list(a.shape)} and {list(b.shape)}")
+    product = a.reshape(kept.numel(), summed.numel()) @ b.reshape(summed.numel(), b.shape[dims:].numel())
+    return product.reshape((*kept, *b.shape[dims:]))
 
 
 def einsum(equation: str, *operands: Tensor | Sequence[Tensor]) -> Tensor:

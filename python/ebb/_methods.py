@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ebb import _creation, _ebb, _math, _printing, _random, _shapes, _types
+from ebb import _creation, _ebb, _math, _printing, _random, _shapes, _statistics, _types
 from ebb._creation import Sizes, one_list
 from ebb._ebb import Tensor
 from ebb._random import Generator
@@ -19,7 +19,8 @@ from ebb._types import Device, Error, dtype
 # Functions that do not start from one tensor.
 _NOT_METHODS = {
     "broadcast_shapes", "broadcast_tensors", "bucketize", "cat", "concat", "einsum", "hstack", "is_tensor",
-    "meshgrid", "promote_types", "result_type", "searchsorted", "stack", "vstack", "where",
+    "meshgrid", "promote_types", "result_type", "searchsorted", "stack", "std_mean", "tensordot", "var_mean",
+    "vstack", "where",
 }  # fmt: skip
 
 # Functions whose result can replace their first argument, as `x.exp_()`.
@@ -27,11 +28,11 @@ IN_PLACE = (
     "abs", "acos", "acosh", "addcdiv", "addcmul", "addmm", "asin", "asinh", "atan", "atan2", "atanh",
     "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
     "ceil", "clamp", "clamp_max", "clamp_min", "clip", "cos", "cosh", "cumprod", "cumsum", "div", "eq", "erf",
-    "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "frac", "ge", "gt", "index_add", "index_put",
-    "le", "lerp", "log", "log10", "log1p", "log2", "logical_and", "logical_not", "logical_or", "logical_xor",
-    "lt", "masked_fill", "nan_to_num", "ne", "neg", "pow", "reciprocal", "relu", "remainder", "round",
-    "rsqrt", "scatter", "scatter_add", "scatter_reduce", "sigmoid", "sign", "sin", "sinh", "sqrt", "square",
-    "tan", "tanh", "tril", "triu", "trunc",
+    "exp", "exp2", "expm1", "floor", "floor_divide", "fmod", "frac", "ge", "gt", "index_add", "index_copy",
+    "index_fill", "index_put", "le", "lerp", "log", "log1p", "log2", "log10", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "lt", "masked_fill", "nan_to_num", "ne", "neg", "pow", "reciprocal", "relu",
+    "remainder", "round", "rsqrt", "scatter", "scatter_add", "scatter_reduce", "sigmoid", "sign", "sin",
+    "sinh", "sqrt", "square", "tan", "tanh", "tril", "triu", "trunc",
 )  # fmt: skip
 
 _CONVERSIONS = {
@@ -199,8 +200,9 @@ def to(
 
 
 @_method
-def tensor_type(self: Tensor, dtype: dtype) -> Tensor:
-    return _ebb.to(self, dtype)
+def tensor_type(self: Tensor, dtype: dtype | Callable[[], Tensor]) -> Tensor:
+    """Takes a dtype, or a constructor such as `LongTensor`."""
+    return _ebb.to(self, dtype().dtype if callable(dtype) else dtype)
 
 
 @_method
@@ -333,6 +335,11 @@ def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | 
     return self.copy_(_random.bernoulli(_creation.as_tensor(p).expand_as(self), generator=generator))
 
 
+@_method
+def random_(self: Tensor, low: int, high: int | None = None, *, generator: Generator | None = None) -> Tensor:
+    return self.copy_(_random.randint(low, high, self.shape, generator=generator))
+
+
 # Autograd
 
 
@@ -369,10 +376,7 @@ def _in_place(name: str, function: Callable[..., Tensor]) -> Callable[..., Tenso
 
 def _reshaping_in_place(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def method(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        if self.requires_grad:
-            raise Error("cannot change the shape of a tensor that requires grad in place")
-        self.data = function(self, *args, **kwargs)
-        return self
+        return _ebb.become_view(self, function(self, *args, **kwargs))
 
     method.__wrapped__ = function  # type: ignore[attr-defined]
     return method
@@ -388,17 +392,17 @@ def _conversion(dtype: dtype) -> Callable[[Tensor], Tensor]:
 def _attach_all() -> None:
     for name, attribute in PROPERTIES.items():
         setattr(Tensor, name, attribute)
-    for module in (_ebb, _math, _shapes):
+    for module in (_ebb, _math, _shapes, _statistics):
         for name in sorted(set(module.__all__) - _NOT_METHODS):
             _attach(name, getattr(module, name))
     for name in (
-        "add_", "contiguous", "copy_", "data_ptr", "detach", "fill_", "item", "mul_", "requires_grad_",
-        "retain_grad", "size", "sub_", "zero_",
+        "add_", "contiguous", "copy_", "data_ptr", "detach", "detach_", "fill_", "item", "mul_",
+        "requires_grad_", "retain_grad", "size", "sub_", "zero_",
     ):  # fmt: skip
         _attach(name, getattr(_ebb, name))
     for name in IN_PLACE:
         _attach(f"{name}_", _in_place(f"{name}_", METHODS[name]))
-    for name in ("squeeze", "unsqueeze"):
+    for name in ("squeeze", "t", "transpose", "unsqueeze"):
         _attach(f"{name}_", _reshaping_in_place(METHODS[name]))
     for name, target in _CONVERSIONS.items():
         _attach(name, _conversion(target))

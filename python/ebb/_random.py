@@ -12,7 +12,7 @@ from ebb._types import Device, Error, dtype, float32, int64, require_cpu
 
 __all__ = [
     "Generator", "bernoulli", "get_rng_state", "initial_seed", "manual_seed", "multinomial", "normal", "rand",
-    "rand_like", "randint", "randn", "randn_like", "randperm", "set_rng_state",
+    "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "set_rng_state",
 ]  # fmt: skip
 
 
@@ -110,6 +110,10 @@ def randint(
         raise TypeError("randint: size is missing")
     with drawing_from(generator):
         return finish(_ebb.randint(low, high, size, dtype or int64), device, requires_grad)
+
+
+def randint_like(input: Tensor, low: int, high: int | None = None, *, dtype: dtype | None = None) -> Tensor:
+    return randint(low, high, input.shape, dtype=dtype or input.dtype)
 
 
 def randperm(

@@ -6,15 +6,16 @@ from collections.abc import Sequence
 from typing import Literal, overload
 
 from ebb import _ebb
-from ebb._creation import Sizes, one_list
+from ebb._creation import Sizes, as_tensor, one_list
 from ebb._ebb import Tensor
 from ebb._types import Error, Size, bool_
 
 __all__ = [
     "broadcast_shapes", "broadcast_tensors", "broadcast_to", "concat", "diag", "diagonal", "flip", "hstack",
-    "index_add", "index_put", "is_floating_point", "is_tensor", "masked_select", "meshgrid",
-    "nonzero", "numel", "permute", "repeat_interleave", "reshape", "scatter", "scatter_add", "scatter_reduce",
-    "split", "swapaxes", "t", "take_along_dim", "tile", "trace", "unflatten", "vstack", "where",
+    "index_add", "index_copy", "index_fill", "index_put", "is_floating_point", "is_tensor", "masked_select",
+    "meshgrid", "nonzero", "numel", "permute", "repeat_interleave", "reshape", "scatter", "scatter_add",
+    "scatter_reduce", "split", "swapaxes", "t", "take_along_dim", "tile", "trace", "unflatten", "vstack",
+    "where",
 ]  # fmt: skip
 
 concat = _ebb.cat
@@ -181,6 +182,14 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
 
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     return _ebb.index_add(input, dim, index, source if alpha == 1 else source * alpha)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    return _ebb.index_put(input, [*[None] * _wrapped("index_copy", dim, input), index], source)
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | float) -> Tensor:
+    return index_copy(input, dim, index, as_tensor(value, input.dtype))
 
 
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:

@@ -9,8 +9,19 @@ from typing import Any, ParamSpec, TypeVar
 
 from ebb import _ebb
 from ebb._ebb import Tensor
+from ebb._gradcheck import gradcheck, gradgradcheck
 
-__all__ = ["Function", "backward", "enable_grad", "grad", "inference_mode", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Function",
+    "backward",
+    "enable_grad",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "inference_mode",
+    "no_grad",
+    "set_grad_enabled",
+]
 
 P = ParamSpec("P")
 R = TypeVar("R")

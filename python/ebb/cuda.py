@@ -7,3 +7,10 @@ def is_available() -> bool:
 
 def device_count() -> int:
     return 0
+
+
+def manual_seed_all(seed: int) -> None:
+    """Seeds every GPU, of which there are none."""
+
+
+manual_seed = manual_seed_all

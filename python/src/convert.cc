@@ -6,6 +6,7 @@
 #include "bindings.h"
 #include "core/check.h"
 #include "core/symbolic.h"
+#include "ebb/autograd.h"
 
 namespace ebb::python {
 namespace {
@@ -121,6 +122,8 @@ bool convert(nb::handle object, Scalar& out) noexcept {
   } else if (PyBool_Check(object.ptr())) {
     out = object.is(Py_True);
   } else if (is_array_scalar(object) || is_array(object) || as_tensor(object)) {
+    // A number would silently lose the gradient.
+    if (const Tensor* x = as_tensor(object); x && x->requires_grad() && is_grad_enabled()) return false;
     const nb::object item = nb::steal(PyObject_CallMethod(object.ptr(), "item", nullptr));
     PyErr_Clear();
     return item && !is_array_scalar(item) && convert(item, out);

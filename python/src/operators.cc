@@ -73,6 +73,12 @@ Tensor with_alpha(const Operand& other, const std::optional<Scalar>& alpha, cons
   return combine(number.integer() * alpha->integer());
 }
 
+/// PyTorch takes NumPy's keyword too.
+std::optional<int64_t> dim_or_axis(std::optional<int64_t> dim, std::optional<int64_t> axis) {
+  if (dim && axis) throw nb::type_error("give either dim or axis, not both");
+  return dim ? dim : axis;
+}
+
 class Publisher {
  public:
   explicit Publisher(nb::module_& m) : module_(m) { m.attr("__all__") = names_; }
@@ -150,10 +156,7 @@ void bind_reductions(nb::module_& m, Publisher& publish) {
     publish(
         name,
         [find = function](const Tensor& x, std::optional<int64_t> dim, bool keepdim,
-                          std::optional<int64_t> axis) {
-          if (dim && axis) throw nb::type_error("give either dim or axis, not both");
-          return find(x, dim ? dim : axis, keepdim);
-        },
+                          std::optional<int64_t> axis) { return find(x, dim_or_axis(dim, axis), keepdim); },
         "input"_a, "dim"_a = nb::none(), "keepdim"_a = false, nb::kw_only(), "axis"_a = nb::none());
   }
   m.def("var", &var, "input"_a, "dim"_a.none(), "correction"_a, "keepdim"_a);
@@ -189,8 +192,14 @@ void bind_movement(nb::module_& m, Publisher& publish) {
   publish("chunk", &chunk, "input"_a, "chunks"_a, "dim"_a = 0);
   publish("unbind", &unbind, "input"_a, "dim"_a = 0);
   publish("clone", &clone, "input"_a);
-  publish("cat", &cat, "tensors"_a, "dim"_a = 0);
-  publish("stack", &stack, "tensors"_a, "dim"_a = 0);
+  for (const auto& [name, function] : Table<Tensor(TensorList, int64_t)>{EBB_NAMED(cat), EBB_NAMED(stack)}) {
+    publish(
+        name,
+        [join = function](TensorList tensors, std::optional<int64_t> dim, std::optional<int64_t> axis) {
+          return join(tensors, dim_or_axis(dim, axis).value_or(0));
+        },
+        "tensors"_a, "dim"_a = nb::none(), nb::kw_only(), "axis"_a = nb::none());
+  }
   publish("roll", &roll, "input"_a, "shifts"_a, "dims"_a = nb::none());
   publish("tril", &tril, "input"_a, "diagonal"_a = 0);
   publish("triu", &triu, "input"_a, "diagonal"_a = 0);

@@ -37,6 +37,15 @@ Tensor view(nb::handle object, const Shape& shape) {
   return reshape(x, shape);
 }
 
+/// For the likes of `unsqueeze_`: gives x the shape of a view of itself.
+Tensor become_view(const Tensor& x, const Tensor& view) {
+  require(!x.requires_grad(), "cannot change the shape of a tensor that requires grad in place");
+  auto base = x.impl().base;
+  set_data(x, view);
+  x.impl().base = std::move(base);
+  return x;
+}
+
 }  // namespace
 
 EBB_BINDINGS(m) {
@@ -63,7 +72,25 @@ EBB_BINDINGS(m) {
 
   m.def("view", &view);
   m.def("copy_", &copy_, "input"_a, "src"_a);
-  m.def("fill_", &fill_, "input"_a, "value"_a);
+  m.def(
+      "fill_",
+      [](const Tensor& x, const Operand& value) {
+        if (!value.tensor()) return fill_(x, value.number());
+        require(value.tensor()->rank() == 0, "fill_: expected one value, got shape {}",
+                value.tensor()->shape());
+        return copy_(x, *value.tensor());
+      },
+      "input"_a, "value"_a);
+  m.def("become_view", &become_view);
+  m.def(
+      "detach_",
+      [](const Tensor& x) {
+        require(!wrapper_of(x), "detach_: cannot be called on a tensor inside vmap; use detach");
+        x.impl().history = nullptr;
+        if (x.has_data()) x.impl().base = nullptr;
+        return x;
+      },
+      "input"_a);
   m.def("zero_", &zero_, "input"_a);
   m.def("update_", [](std::string_view name, const Tensor& x, const nb::callable& compute) {
     return update_(name, x, [&] { return nb::cast<Tensor>(compute()); });

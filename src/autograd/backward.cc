@@ -18,14 +18,19 @@ namespace {
 
 thread_local bool graph_retained = false;
 
+/// True if nothing else can see the elements of x, which may therefore be taken over.
+bool is_unshared(const Tensor& x) {
+  const auto& storage = x.impl().storage;
+  return storage && storage->writable && storage.use_count() == 1 && x.shared_impl().use_count() == 1;
+}
+
 /// A gradient that is x's alone, and laid out as x is, so that an optimiser can walk the two together.
 Tensor adopt(const Tensor& x, Tensor gradient) {
   if (!x.has_data() || !gradient.has_data()) return alias(gradient);
   gradient = alias(gradient);  // Lets go of its base.
-  const auto& storage = gradient.impl().storage;
   Ints strides = is_dense(x) ? x.strides() : row_major_strides(x.sizes());
   const bool fits = is_dense(x) ? same_layout(x, gradient) : gradient.is_contiguous();
-  if (fits && storage.use_count() == 1 && storage->writable) return gradient;
+  if (fits && is_unshared(gradient)) return gradient;
   return copy_(allocate_tensor(type_of(x), std::move(strides)), gradient);
 }
 
@@ -131,7 +136,14 @@ class Pass {
     auto& gradients = find(edge)->gradients;
     gradients.resize(edge.step->outputs.size());
     Tensor& total = gradients[edge.output];
-    total = total ? total + gradient : std::move(gradient);
+    if (!total) {
+      total = std::move(gradient);
+    } else if (!modes().grad_enabled && !modes().tracer && gradient.has_data() && is_unshared(total) &&
+               is_dense(total)) {
+      add_(total, gradient);
+    } else {
+      total = total + gradient;
+    }
   }
 
   void notify(Task& task, size_t output, const Watchers& watchers) const {

@@ -271,6 +271,24 @@ def custom(forward, backward):
     return type("Custom", (ebb.autograd.Function,), methods).apply
 
 
+def test_gradcheck_tells_right_from_wrong():
+    assert ebb.autograd.gradcheck(Cube.apply, (leaf(2, -3), "label"))
+    assert ebb.autograd.gradgradcheck(lambda a, b: (a * b).sin(), (leaf(2, -3), leaf(1)))
+    with pytest.raises(ebb.Error, match="input 0"):
+        ebb.autograd.gradcheck(custom(lambda _, x: x * 2, lambda _, g: g), leaf(1, 2))
+    first_order_only = custom(lambda _, x: x * 2, lambda _, g: 2 * g.detach())
+    assert not ebb.autograd.gradgradcheck(first_order_only, leaf(1, 2), raise_exception=False)
+
+
+def test_a_reshaped_view_and_a_filled_tensor_keep_their_gradients():
+    x, total = leaf(1, 2), ebb.zeros(2, 2, dtype=ebb.float64)
+    total[0].unsqueeze_(0).add_(x)
+    total[1].fill_(x[0])
+    total.sum().backward()
+    assert x.grad.tolist() == [3, 1]
+    assert not total.detach_().requires_grad
+
+
 def test_custom_function_that_returns_its_input():
     x = leaf(1, 2)
     custom(lambda _, x: x, lambda _, g: -g)(x).sum().backward()

@@ -21,6 +21,11 @@ def assert_same(ours, theirs):
 
 
 EXPRESSIONS = """
+(i % 4).flatten().bincount(); torch.unique(i % 4); (-i % 4).unique(return_inverse=True)[1]; x.diff(dim=0)
+(i % 4).unique(return_counts=True)[1]; x.median(); (-x).median(1).indices; x.log().median(1).values
+torch.var_mean(x, 1, correction=0)[0]; torch.tensordot(x, x, ([0], [0])); torch.tensordot(x, x)
+x.index_fill(1, i[0, 1:], 4); x.index_copy(0, i[0, :1], x[1:]); x.type(torch.LongTensor); x.clone().t_()
+torch.cat([x, x], axis=1); x.clone().fill_(x[1, 1])
 torch.tensor([1, 2.5]); torch.tensor(True); torch.tensor([]); torch.tensor(np.ones(2))
 torch.tensor(range(3)); torch.tensor([torch.tensor(1.0), torch.tensor(2.0)])
 torch.tensor([1.9, -1.9], dtype=torch.long); torch.Tensor([1, 2]); torch.LongTensor([1, 2])

@@ -21,7 +21,7 @@ class Reversible : public Module {
   Tensor inverse(const Tensor& y, TensorList further = {});
 
   /// From now on backward calls `step` for each parameter as soon as its gradient is complete, and then frees
-  /// that gradient.
+  /// that gradient. With an optimiser: `[&](const Tensor& parameter) { optimizer.step(parameter); }`.
   RemoveHook step_in_backward(const std::function<void(const Tensor& parameter)>& step) const;
 
   ReversibleOptions options;
