@@ -1,4 +1,4 @@
-"""Small eager calls from Python, where overhead counts, beside PyTorch."""
+"""Tiny additions, `glu` and awkward layouts, from Python, beside PyTorch."""
 
 import argparse
 import functools
@@ -31,6 +31,22 @@ def cases(library: Any) -> dict[str, tuple[str, dict[str, Any], int]]:
         count = max(1, 1000 // n)
         found[f"glu (128, {n})"] = ("glu(x)", variables, count)
         found[f"glu (128, {n}) and backward"] = ("glu(leaf).backward(gradient)", variables, count)
+    awkward = {
+        "points": library.randn(50_000, 3),
+        "offset": library.randn(3),
+        "square": library.randn(512, 512),
+        "last_maps": library.randn(1, 7, 7, 2048).permute(0, 3, 1, 2),
+        "maps": (maps := library.randn(32, 16, 16, 32).permute(0, 3, 1, 2).requires_grad_()),
+        "gradient": library.ones_like(maps),
+        "batch_norm": library.nn.functional.batch_norm,
+    }
+    for name, statement in {
+        "add, rows of 3": "points + offset",
+        "add, one transposed": "square + square.T",
+        "global pool, channels last": "last_maps.mean((2, 3))",
+        "batch norm and backward": "batch_norm(maps, None, None, training=True).backward(gradient)",
+    }.items():
+        found[name] = (statement, awkward, 1)
     return found
 
 

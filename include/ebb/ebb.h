@@ -9,6 +9,7 @@
 #include "ebb/dtype.h"
 #include "ebb/error.h"
 #include "ebb/func.h"
+#include "ebb/load_options.h"
 #include "ebb/model.h"
 #include "ebb/nn.h"
 #include "ebb/nn/activations.h"

@@ -112,21 +112,16 @@ class _Reversible(Module):
 
         `optimizer.step()` is then left with the parameters that are not this module's.
         """
+        from ebb.optim._single import group_numbers, step_alone  # ebb.optim imports ebb.nn.
+
         # Hooks live in C++, where the collector cannot see a cycle, so the module keeps the optimiser.
         self._optimizer = optimizer
         reference = weakref.ref(optimizer)
-        numbers = {id(p): i for i, group in enumerate(optimizer.param_groups) for p in group["params"]}
+        numbers = group_numbers(optimizer)
 
         def step(parameter: Tensor) -> None:
-            if (alive := reference()) is None:
-                return
-            groups = alive.param_groups
-            alive.param_groups = [{**groups[numbers[id(parameter)]], "params": [parameter]}]
-            try:
-                alive.step()
-            finally:
-                alive.param_groups = groups
-            parameter.grad = None
+            if (alive := reference()) is not None:
+                step_alone(alive, numbers[id(parameter)], parameter)
 
         own = [p for p in self.parameters() if p.requires_grad and id(p) in numbers]
         if not own:
