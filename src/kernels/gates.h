@@ -29,4 +29,23 @@ struct Gates {
 void apply_gates(const Gates<float>& gates);
 void apply_gates(const Gates<double>& gates);
 
+/// The way back through a step of kTanh, kRelu, kGru or kLstm, without peepholes or clipping.
+struct GatesBackward {
+  GateStep step;
+  int64_t hidden;
+  const float* from_input;
+  const float* from_state;
+  const float* before;     ///< The state that the step started from: for an LSTM its cell.
+  const float* of_output;  ///< The gradient of this step's output; null if there is none.
+  /// The gradients of the state, which are replaced by what reaches the step before other than through the
+  /// recurrent product.
+  float* h;
+  float* c;
+  /// The gradients of `from_input` and, where they differ, which is for a GRU, of `from_state`.
+  float* of_input;
+  float* of_state;
+};
+
+void reverse_gates(const GatesBackward& gates);
+
 }  // namespace ebb::kernels

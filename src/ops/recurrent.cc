@@ -96,8 +96,8 @@ class Projection {
 
   void pack() const {
     if constexpr (std::is_same_v<T, float>) {
-      if (packed_)
-        kernels::pack_panels({weights(), 1, product_.depth}, product_.depth, product_.columns, packed_);
+      if (!packed_) return;
+      kernels::pack_panels({weights(), 1, product_.depth}, product_.depth, product_.columns, packed_);
     }
   }
 
@@ -173,16 +173,13 @@ class Walk {
   }
 
   void advance(int64_t step) {
-    constexpr GateStep kByCell[] = {GateStep::kTanh, GateStep::kRelu, GateStep::kGru, GateStep::kGruFinish,
-                                    GateStep::kLstm};
     states_.run(out_[1].template data<const T>(), from_state_);
     if (resets_first_) {
       apply_gates(GateStep::kGruReset, step, reset_);
       reset_states_.run(reset_, from_state_);
     }
     const bool has_cell = attrs_.cell == Cell::kLstm;
-    apply_gates(kByCell[static_cast<int>(attrs_.cell)], step,
-                has_cell ? out_[2].template data<T>() : nullptr);
+    apply_gates(gate_step(attrs_.cell), step, has_cell ? out_[2].template data<T>() : nullptr);
     record(step, out_[1], out_[0]);
     if (has_cell) record(step, out_[2], out_[3]);
   }
@@ -259,7 +256,7 @@ RecurrentOutputs recurrent(const RecurrentInputs& in, const RecurrentAttrs& attr
 }
 
 OperatorList recurrent_operators() {
-  static constexpr const Operator* kAll[] = {&kRecurrent};
+  static constexpr const Operator* kAll[] = {&kRecurrent, &kRecurrentBackward};
   return kAll;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "kernels/gates.h"
 #include "ops/operator.h"
 
 namespace ebb {
@@ -14,6 +15,12 @@ enum class Cell : uint8_t {
 };
 
 constexpr int64_t gate_count(Cell cell) { return cell == Cell::kLstm ? 4 : cell >= Cell::kGru ? 3 : 1; }
+
+constexpr kernels::GateStep gate_step(Cell cell) {
+  using enum kernels::GateStep;
+  constexpr kernels::GateStep kByCell[] = {kTanh, kRelu, kGru, kGruFinish, kLstm};
+  return kByCell[static_cast<int>(cell)];
+}
 
 struct RecurrentAttrs {
   Cell cell;
@@ -46,11 +53,20 @@ struct RecurrentOutputs {
   Tensor c;  ///< The same for an LSTM's cell; otherwise undefined.
 };
 
-/// One layer and one direction of a recurrent network. Any size may be symbolic, except that the gradient
-/// needs to know the number of steps. An LSTM has a fourth output for the gradient: its cell at every step.
+/// One layer and one direction of a recurrent network. An LSTM has a fourth output for the gradient: its
+/// cell at every step. Any size may be symbolic, but where kRecurrentBackward does not apply, the gradient
+/// needs to know the number of steps.
 extern const Operator kRecurrent;
 RecurrentOutputs recurrent(const RecurrentInputs& in, const RecurrentAttrs& attrs);
 Tensors recurrent_gradient(const Backward& backward);
+
+/// The walk back through the steps in one kernel: in float32, for PyTorch's cells, with no second derivative.
+///
+/// Inputs: the gates' arguments from the input and from the state; the state before each step (an LSTM's
+/// cell); weight_hh; the gradients of y, which may be omitted, and of the last h and c; and the lengths.
+/// Outputs: the gradients of the first input, of the first h and, if there is one, of an LSTM's first c or
+/// a GRU's second input.
+extern const Operator kRecurrentBackward;
 
 OperatorList recurrent_operators();
 

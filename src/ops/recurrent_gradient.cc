@@ -8,6 +8,7 @@
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
 #include "ops/creation.h"
+#include "ops/interceptor.h"
 #include "ops/recurrent.h"
 #include "ops/rules.h"
 
@@ -43,9 +44,9 @@ class ThroughTime {
       : backward_(backward),
         in_(RecurrentInputs::of(backward.in)),
         attrs_(backward.attrs.as<RecurrentAttrs>()),
-        steps_(in_.x.size(0)),
+        steps_(in_.x.extent(0)),
         zero_state_(uniform_value(backward.out[1].shape(), 0, in_.x.dtype())) {
-    if (in_.lengths) active_ = unsqueeze(lt(unsqueeze(arange(0, steps_), 1), in_.lengths), 2);
+    if (in_.lengths) active_ = is_within_length(0);
     x_ = active_ ? where(active_, in_.x, 0) : in_.x;
     h_before_ = states_before(backward.out[0], in_.h);
     if (is_lstm()) c_before_ = states_before(backward.out[3], in_.c);
@@ -54,7 +55,10 @@ class ThroughTime {
   }
 
   Tensors gradients() {
-    const Flow total = walk(is_lstm() ? lstm() : gate_count(attrs_.cell) == 3 ? gru() : plain());
+    const Flow total = can_fuse() ? fused_walk()
+                                  : walk(is_lstm()                      ? lstm()
+                                         : gate_count(attrs_.cell) == 3 ? gru()
+                                                                        : plain());
     const List<bool> needs = backward_.needs;
     return {needs[0] ? matmul(total.from_input, in_.weight_ih) : Tensor(),
             needs[1] ? weight_gradient(total.from_input, x_) : Tensor(),
@@ -74,9 +78,29 @@ class ThroughTime {
   // The state that each step starts from.
   Tensor states_before(const Tensor& after, const Tensor& given) const {
     const Tensor first = unsqueeze(or_zeros(given), 0);
-    if (!attrs_.reverse) return cat({first, narrow(after, 0, 0, steps_ - 1)});
-    const Tensor later = narrow(after, 0, 1, steps_ - 1);
-    return cat({active_ ? where(narrow(active_, 0, 1, steps_ - 1), later, first) : later, first});
+    if (!attrs_.reverse) return narrow(cat({first, after}), 0, 0, steps_);
+    const Tensor later = narrow(cat({after, first}), 0, 1, steps_);
+    return in_.lengths ? where(is_within_length(1), later, first) : later;
+  }
+
+  // [steps, batch, 1]: whether each sequence has the step that is `ahead` of this one.
+  Tensor is_within_length(int64_t ahead) const {
+    return unsqueeze(lt(unsqueeze(arange(ahead, steps_ + ahead), 1), in_.lengths), 2);
+  }
+
+  bool can_fuse() const {
+    return !modes().grad_enabled && in_.x.dtype() != DType::kFloat64 && attrs_.cell != Cell::kGruResetFirst &&
+           attrs_.clip == 0 && !in_.peepholes && !(is_lstm() && backward_.grads[3]);
+  }
+
+  Flow fused_walk() const {
+    const Operands grads = backward_.grads;
+    const Tensors out =
+        apply_all(kRecurrentBackward,
+                  {from_input_, from_state_, is_lstm() ? c_before_ : h_before_, in_.weight_hh, grads[0],
+                   or_zeros(grads[1]), is_lstm() ? or_zeros(grads[2]) : Tensor(), in_.lengths},
+                  backward_.attrs);
+    return {out[1], is_lstm() ? out[2] : Tensor(), out[0], attrs_.cell == Cell::kGru ? out[2] : out[0]};
   }
 
   template <class Function, class Slope>
@@ -160,7 +184,7 @@ class ThroughTime {
 
   // The gradient of the first state, and those of the gates' arguments at every step.
   Flow walk(const StepBack& step_back) const {
-    const auto count = static_cast<size_t>(steps_);
+    const auto count = static_cast<size_t>(steps_.value());
     const auto by_step = [&](const Tensor& sequence) { return sequence ? unbind(sequence) : Tensors(count); };
     const Tensors of_outputs = by_step(backward_.grads[0]);
     const Tensors of_cells = by_step(is_lstm() ? backward_.grads[3] : Tensor());
@@ -199,7 +223,7 @@ class ThroughTime {
   const Backward& backward_;
   const RecurrentInputs in_;
   const RecurrentAttrs attrs_;
-  const int64_t steps_;
+  const Dim steps_;
   const Tensor zero_state_;
   Tensor active_;  // [steps, batch, 1]; undefined if every sequence has every step.
   Tensor x_;

@@ -26,7 +26,6 @@ def recurrent(kind, gates):
         "recurrent",
         both_directions(kind),
         [Input(5, 4, 3), Input(2, 4, 2), *weights],
-        symbolic=False,
         empty=False,
     )
 

@@ -134,7 +134,8 @@ class Module:
         expected = {Kind.PARAMETER: Parameter, Kind.CHILD: Module}.get(kind, Tensor)
         if value is not None and not isinstance(value, expected):
             raise TypeError(f"{name!r} must be a {expected.__name__} or None, not a {type(value).__name__}")
-        if not name or "." in name or name in ("_native", "_members") or hasattr(type(self), name):
+        is_method = hasattr(getattr(type(self), name, None), "__get__")
+        if not name or "." in name or name in ("_native", "_members") or is_method:
             raise Error(f"{type(self).__name__}: a member cannot be named {name!r}")
         self._register(name, kind, value)
 

@@ -1,6 +1,4 @@
 // Convolution, pooling and resizing.
-#include <cmath>
-
 #include "core/symbolic.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
@@ -112,6 +110,10 @@ Results resample(C c) {
   } else {
     std::vector<float> scales(c.input().shape().size(), 1);
     scales[attrs.axis] = static_cast<float>(attrs.scale);
+    if (size.is_static() &&
+        attrs.size != static_cast<int64_t>(static_cast<double>(size.value()) * scales[attrs.axis])) {
+      c.refuse("a scale that float32 rounds to another size");
+    }
     inputs[2] = c.writer.name_of(Tensor::of(scales));
   }
   return c("Resize", inputs,
