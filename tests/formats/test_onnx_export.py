@@ -9,7 +9,16 @@ from twins import array, flat, open_export
 
 SAMPLES = {name: sample for name, sample in all_samples().items() if sample.traced}
 # Operators that ONNX cannot express, which must say so.
-REFUSED = ("ctc", "cumprod", "multinomial")
+REFUSED = (
+    "bit_cast",
+    "ctc",
+    "cumprod",
+    "determinant",
+    "fourier_transform",
+    "multinomial",
+    "pool_regions",
+    "suppress_overlaps",
+)
 
 
 @pytest.mark.parametrize("symbolic", [False, True], ids=["fixed", "symbolic"])
