@@ -112,9 +112,16 @@ def compile(
         raise Error(f"compile: threads is {threads}; expected a positive number, or None")
     trace = _Trace(function, example_inputs)
     axes = _named_axes(dynamic_axes)
-    loaded = _ebb.compile_model(
-        trace, trace.examples, input_names or (), output_names or (), axes, threads or 0, optimize
-    )
+    try:
+        loaded = _ebb.compile_model(
+            trace, trace.examples, input_names or (), output_names or (), axes, threads or 0, optimize
+        )
+    except Error as error:
+        if isinstance(function, Module) and function.training:
+            error.add_note(
+                "The module is in training mode, in which batch norm writes to its buffers: try eval()."
+            )
+        raise
     return CompiledModel(loaded, trace.inputs, trace.outputs)
 
 

@@ -17,6 +17,7 @@ REFUSED = (
     "fourier_transform",
     "multinomial",
     "pool_regions",
+    "random",
     "suppress_overlaps",
 )
 

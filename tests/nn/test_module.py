@@ -87,6 +87,7 @@ def test_forgetting_the_base_constructor_is_explained():
 def test_options_are_live_attributes():
     layer = nn.TransformerEncoderLayer(4, 2, 8)
     assert (layer.linear1.out_features, layer.self_attn.head_dim, layer.dropout.p) == (8, 2, 0.1)
+    assert (nn.MaxPool2d(2).stride, nn.Conv2d(1, 1, 2).kernel_size) == (2, (2, 2))
     layer.dropout.p = 1
     assert layer.dropout(ebb.ones(3)).tolist() == [0, 0, 0]
     assert (
@@ -154,6 +155,14 @@ def test_load_state_dict_lists_every_fault_and_loads_nothing():
     assert_same_state(net.state_dict(), before, 0)
     keys = net.load_state_dict({"0.weight": ebb.ones(3, 2), "other": ebb.ones(1)}, strict=False)
     assert keys == (["0.bias", "1.weight", "1.bias"], ["other"])
+
+
+def test_load_state_dict_takes_pytorchs_tensors():
+    ours, theirs = nn.Sequential(nn.BatchNorm1d(3)), torch.nn.Sequential(torch.nn.BatchNorm1d(3))
+    theirs(torch.randn(4, 3))
+    ours.load_state_dict(theirs.state_dict())
+    assert_same_state(ours.state_dict(), theirs.state_dict(), 0)
+    assert ours.get_parameter("0.bias") is ours[0].bias
 
 
 def test_load_state_dict_can_swap_a_modules_own_weights():

@@ -14,6 +14,7 @@ from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Self
 
 from ebb import _ebb, _types
+from ebb._creation import as_tensor
 from ebb._ebb import NativeModule, Tensor
 from ebb._methods import Hook
 from ebb._types import Device, Error
@@ -249,6 +250,13 @@ class Module:
             module = module._modules[name]
         return module
 
+    def get_parameter(self, target: str) -> Parameter:
+        path, _, name = target.rpartition(".")
+        parameter: Parameter | None = self.get_submodule(path)._own(Kind.PARAMETER).get(name)
+        if parameter is None:
+            raise AttributeError(f"{type(self).__name__} has no parameter {target!r}")
+        return parameter
+
     def apply(self, fn: Callable[[Any], object]) -> Self:
         for child in self.children():
             child.apply(fn)
@@ -261,8 +269,9 @@ class Module:
         return OrderedDict(self._native.state_dict())
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> IncompatibleKeys:
-        """Copies values in. If anything is wrong, it lists every fault and changes nothing."""
-        return IncompatibleKeys(*self._native.load_state_dict(dict(state_dict), strict))
+        """Copies tensors or arrays in. If anything is wrong, it lists every fault and changes nothing."""
+        tensors = {name: as_tensor(x) if hasattr(x, "__dlpack__") else x for name, x in state_dict.items()}
+        return IncompatibleKeys(*self._native.load_state_dict(tensors, strict))
 
     @property
     def training(self) -> bool:

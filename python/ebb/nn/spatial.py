@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from types import MappingProxyType
+from typing import Any
 
 from ebb._types import Device
 from ebb.nn.layers import DType, Sizes
@@ -74,7 +75,16 @@ class ConvTranspose2d(_ConvTranspose): ...
 class ConvTranspose3d(_ConvTranspose): ...
 
 
-class _MaxPool(Layer):
+class _Pool(Layer):
+    def _settings(self) -> dict[str, Any]:
+        """As PyTorch shows them: one value for all axes is a number, and the stride is never left out."""
+        settings = super()._settings()
+        if "stride" in settings:
+            settings["stride"] = settings["stride"] or settings["kernel_size"]
+        return {k: v[0] if isinstance(v, tuple) and len(v) == 1 else v for k, v in settings.items()}
+
+
+class _MaxPool(_Pool):
     _only_defaults = MappingProxyType({"return_indices": False})
 
     def __init__(
@@ -98,7 +108,7 @@ class MaxPool2d(_MaxPool): ...
 class MaxPool3d(_MaxPool): ...
 
 
-class _AvgPool(Layer):
+class _AvgPool(_Pool):
     def __init__(
         self,
         kernel_size: Sizes,
@@ -120,7 +130,7 @@ class AvgPool2d(_AvgPool): ...
 class AvgPool3d(_AvgPool): ...
 
 
-class _AdaptivePool(Layer):
+class _AdaptivePool(_Pool):
     def __init__(self, output_size: Sizes) -> None:
         self._build(locals())
 

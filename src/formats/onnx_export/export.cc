@@ -1,32 +1,10 @@
 #include "formats/onnx_export/export.h"
 
 #include "ebb/ops/creation.h"
-#include "ebb/ops/elementwise.h"
-#include "ebb/ops/movement.h"
-#include "ebb/ops/view.h"
 #include "formats/onnx_export/conversion.h"
-#include "graph/rewrite.h"
-#include "ops/reduction.h"
 
 namespace ebb::onnx_export {
 namespace {
-
-// Each round multiplies in the products that end twice as far back.
-Tensor cumprod_by_doubling(Tensor x, int64_t axis) {
-  for (int64_t reach = 1; reach < x.size(axis); reach *= 2) {
-    const Shape earlier = x.shape().with(axis, reach);
-    x = x * cat({ones(earlier, x.dtype()), narrow(x, axis, 0, x.size(axis) - reach)}, axis);
-  }
-  return x;
-}
-
-// For operators that ONNX lacks, but that others add up to.
-Tensors decompose(const Node& node) {
-  if (!node.is(kCumprod)) return {};
-  const int64_t axis = node.attrs.as<AxisAttrs>().axis;
-  return node.inputs[0].extent(axis).is_static() ? Tensors{cumprod_by_doubling(node.inputs[0], axis)}
-                                                 : Tensors();
-}
 
 Names convert(const Conversion& c) {
   if (const std::string_view type = plain_equivalent(c.node); !type.empty()) return {c(type, c.all_in())};
@@ -53,8 +31,7 @@ Name Conversion::range(const Dim& start, const Dim& length, int64_t step) const 
   return writer.add("Range", {scalar(start), scalar(start + length * step), scalar(step)});
 }
 
-void write_model(Graph graph, const NamedTensors& named, const std::string& path) {
-  rewrite(graph, &decompose);
+void write_model(const Graph& graph, const NamedTensors& named, const std::string& path) {
   Writer writer(graph, named);
   for (const auto& node : graph.nodes) {
     const Names names = convert({writer, *node});
