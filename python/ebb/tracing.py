@@ -68,7 +68,7 @@ class _Trace:
 
 
 def _size_as_tensor(item: Any) -> Any:
-    return _ebb.full((), item) if isinstance(item, _ebb.SymbolicSize) else item
+    return as_tensor(item) if isinstance(item, _ebb.SymbolicSize) else item
 
 
 def _named_axes(dynamic_axes: DynamicAxes | None) -> dict[str, dict[int, str]]:

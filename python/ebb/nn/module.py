@@ -58,9 +58,10 @@ class Module:
         self.__dict__.update(_native=native, _members={name: Kind(kind) for name, kind, _ in members})
         for name, _, value in members:
             if isinstance(value, NativeModule):
-                value, half = object.__new__(self._built_in.get(value.kind(), Module)), value
-                value._attach(half)
-            self.__dict__[name] = value
+                self.__dict__[name] = child = object.__new__(self._built_in.get(value.kind(), Module))
+                child._attach(value)
+            else:
+                self.__dict__[name] = value
         self._redirect_if_customised()
 
     def _redirect_if_customised(self) -> None:
