@@ -12,7 +12,17 @@ struct Tap {
   double weight;
 };
 
-/// y[i] is the sum of each tap's weight times element i of the floats at its offset from x.
-void blend_rows(const std::byte* x, std::span<const Tap> taps, float* y, int64_t length);
+/// Rows of floats. Row r starts r steps on, where a step is in bytes, or for the taps in spans.
+struct BlendRows {
+  const std::byte* x;
+  const std::span<Tap>* taps;
+  std::byte* y;
+  int64_t x_step, taps_step, y_step;
+  int64_t count, length;
+  float outside;  ///< The value of a row without taps.
+};
+
+/// Element i of a row of y is the sum of each tap's weight times element i at its offset from the row of x.
+void blend_rows(const BlendRows& rows);
 
 }  // namespace ebb::kernels

@@ -4,6 +4,7 @@
 
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "core/parallel.h"
 #include "kernels/convolution_methods.h"
@@ -74,7 +75,8 @@ TapPlace place_of(const Convolution& convolution, int64_t tap) {
 }
 
 int64_t floats_per_tap(const Convolution& c) {
-  return c.method == ConvolutionMethod::kDepthwise ? c.groups : c.groups * packed_size(c.inputs, c.outputs);
+  return c.method == ConvolutionMethod::kDepthwise ? c.out_channels() * c.inputs
+                                                   : c.groups * packed_size(c.inputs, c.outputs);
 }
 
 template <class Body>
@@ -143,22 +145,27 @@ void write_piece(const Convolution& c, const float* panel, const Piece& piece, f
     return;
   }
   const bool depthwise = c.method == ConvolutionMethod::kDepthwise;
-  const int64_t tap_size = depthwise ? c.outputs : packed_size(c.inputs, c.outputs);
+  const int64_t tap_size = depthwise ? c.inputs * c.outputs : packed_size(c.inputs, c.outputs);
+  const int64_t row_stride = depthwise ? c.outputs : width;
   const auto bytes = static_cast<size_t>(depthwise ? piece.columns.size() : width) * sizeof(float);
   // Rows `taps` apart share their tap.
   for (int64_t first = 0; first < std::min(taps, piece.rows.size()); ++first) {
     const int64_t channel = (piece.rows.begin + first) / taps;
     const TapPlace place = place_of(c, (piece.rows.begin + first) % taps);
-    float* to = filter + (place.earlier * c.groups + place.count * piece.group) * tap_size;
-    to += depthwise ? place.index * tap_size + piece.columns.begin
-                    : (piece.columns.begin * place.count + place.index * width) * c.inputs + channel * width;
+    float* to = filter + (place.earlier * c.groups + place.count * piece.group) * tap_size +
+                piece.columns.begin * (depthwise ? 1 : place.count * c.inputs) +
+                (place.index * c.inputs + channel) * row_stride;
     for (int64_t row = first, i = 0; row < piece.rows.size(); row += taps, ++i) {
-      std::memcpy(to + i * width, panel + row * width, bytes);
+      std::memcpy(to + i * row_stride, panel + row * width, bytes);
     }
   }
 }
 
 }  // namespace
+
+bool suits_depthwise(int64_t inputs, int64_t outputs) {
+  return inputs == outputs && (inputs == 1 || (inputs > 0 && panel_lanes() % (2 * inputs) == 0));
+}
 
 int64_t filter_size(const Convolution& convolution) {
   const int64_t tile = winograd_tile(convolution.method);
@@ -167,8 +174,8 @@ int64_t filter_size(const Convolution& convolution) {
 
 void pack_filter(const Convolution& convolution, const float* weight, float* filter) {
   Convolution c = convolution;
-  // A depthwise weight is laid out like one with a single input channel.
-  if (c.method == ConvolutionMethod::kDepthwise) std::swap(c.groups, c.outputs);
+  // A depthwise weight is laid out like that of a single group.
+  if (c.method == ConvolutionMethod::kDepthwise) c.outputs *= std::exchange(c.groups, 1);
   const int64_t width = panel_width();
   const int64_t rows = c.inputs * c.geometry.taps();
   const int64_t blocks = ceil_div(rows, kPackRows);

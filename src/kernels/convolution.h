@@ -11,7 +11,7 @@ namespace ebb::kernels {
 
 enum class ConvolutionMethod : uint8_t {
   kDirect,     ///< A matrix product whose rows are the windows, read where they lie.
-  kDepthwise,  ///< For groups of one input and one output channel.
+  kDepthwise,  ///< Lanes are channels. For the groups that `suits_depthwise` accepts.
   kWinograd2,  ///< For 3 x 3 filters with unit strides and one group, in tiles of 2 x 2 or 4 x 4 outputs.
   kWinograd4,
 };
@@ -28,6 +28,10 @@ struct Convolution {
   int64_t in_channels() const { return groups * inputs; }
   int64_t out_channels() const { return groups * outputs; }
 };
+
+/// Whether groups of these channels share vectors evenly. Transposed convolutions and gradients take only
+/// groups of one.
+bool suits_depthwise(int64_t inputs, int64_t outputs);
 
 /// The floats in a packed filter. Packing depends on neither the image's sizes nor the padding.
 int64_t filter_size(const Convolution& convolution);

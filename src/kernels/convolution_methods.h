@@ -20,7 +20,7 @@ int64_t direct_scratch(const Sweep& sweep);
 int64_t direct_scratch_bound(const Convolution& convolution);
 void convolve_direct(const Sweep& sweep, std::byte* scratch);
 
-/// The depthwise filter has a row of channels for each tap.
+/// The depthwise filter has a row of all output channels for each (tap, input channel of a group).
 void convolve_depthwise(const Sweep& sweep);
 
 /// Winograd's filter is a packed matrix with a row for each (point of the tile, input channel).
@@ -54,6 +54,9 @@ class ScratchLayout {
  private:
   int64_t bytes_ = 0;
 };
+
+/// A filter of fewer floats stays in the cache by itself.
+inline constexpr int64_t kSmallFilter = 16384;
 
 /// A rough time for so many float32 multiply-adds, from which to choose a grain.
 constexpr double nanoseconds_for(int64_t macs) { return static_cast<double>(macs) / 64; }

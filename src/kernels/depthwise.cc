@@ -31,12 +31,12 @@ Lines lines_under(const Sweep& job, const Pixel& at) {
   const Interval h = g.height.taps_inside(at.h);
   Lines lines{.planes = h.size() > 0 ? d.size() : 0, .rows = h.size()};
   if (lines.planes == 0) return lines;
-  const int64_t x_line = g.width.input * job.groups;
-  lines.x_offset =
-      g.input_line(at.image, g.depth.source(at.d, d.begin), g.height.source(at.h, h.begin)) * job.groups;
+  const int64_t x_line = g.width.input * job.out_channels();
+  lines.x_offset = g.input_line(at.image, g.depth.source(at.d, d.begin), g.height.source(at.h, h.begin)) *
+                   job.out_channels();
   lines.x_plane_step = d.size() > 1 ? g.depth.dilation * g.height.input * x_line : 0;
   lines.x_row_step = h.size() > 1 ? g.height.dilation * x_line : 0;
-  lines.filter_row_step = g.width.taps * job.groups;
+  lines.filter_row_step = g.width.taps * job.inputs * job.out_channels();
   lines.filter_plane_step = g.height.taps * lines.filter_row_step;
   lines.filter_offset = d.begin * lines.filter_plane_step + h.begin * lines.filter_row_step;
   return lines;
@@ -47,7 +47,7 @@ template <int kTaps, int kStride>
 struct FixedTaps {
   static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
 
-  HWY_INLINE FixedTaps(const Sweep& job, int64_t first_output, int64_t count) : x_stride(job.groups) {
+  HWY_INLINE FixedTaps(const Sweep& job, int64_t first_output, int64_t count) : x_stride(job.out_channels()) {
     const int64_t first = job.geometry.width.source(first_output);
     const int64_t begin = std::clamp<int64_t>(-first, 0, kColumns);
     const int64_t end =
@@ -78,7 +78,9 @@ struct FixedTaps {
   uint32_t inside;  ///< One bit for each column that is needed and is not padding.
 };
 
-/// The same for any filter.
+/// The same for any filter. With `kMixes`, a group has several channels, each of which is in turn spread over
+/// its group's lanes.
+template <bool kMixes>
 struct AnyTaps {
   HWY_INLINE AnyTaps(const Sweep& job, int64_t first_output, int64_t count)
       : job(job), first_output(first_output), count(count) {}
@@ -86,22 +88,29 @@ struct AnyTaps {
   template <class Access>
   HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
     const WindowAxis axis = job.geometry.width;
-    const int64_t x_stride = job.groups;
+    const int64_t channels = job.out_channels();
+    const int32_t group = kMixes ? static_cast<int32_t>(job.inputs) : 1;
+    const hn::RebindToSigned<lanes::Tag> di;
+    const auto group_starts = hn::And(hn::Iota(di, 0), hn::Set(di, -group));
     for (int64_t tap = 0; tap < axis.taps; ++tap) {
-      const Floats weight = access.load(filter + tap * job.groups);
       const int64_t first = axis.source(first_output, tap);
-      if (count == kStrip && first >= 0 && first + (kStrip - 1) * axis.stride < axis.input) {
-        const float* x = line + first * x_stride;
-        const int64_t step = axis.stride * x_stride;
-#pragma GCC unroll 8
-        for (int i = 0; i < kStrip; ++i) sums[i] = hn::MulAdd(access.load(x + i * step), weight, sums[i]);
-        continue;
-      }
+      const bool is_whole = count == kStrip && first >= 0 && first + (kStrip - 1) * axis.stride < axis.input;
+      uint32_t inside = 0;
+      for (int i = 0; !is_whole && i < count; ++i)
+        inside |= uint32_t{axis.contains(first + i * axis.stride)} << i;
+      Floats values[kStrip];
 #pragma GCC unroll 8
       for (int i = 0; i < kStrip; ++i) {
-        const int64_t column = first + i * axis.stride;
-        if (i >= count || !axis.contains(column)) continue;
-        sums[i] = hn::MulAdd(access.load(line + column * x_stride), weight, sums[i]);
+        values[i] = is_whole || (inside >> i & 1) ? access.load(line + (first + i * axis.stride) * channels)
+                                                  : lanes::splat(0);
+      }
+      for (int32_t member = 0; member < group; ++member) {
+        const Floats weight = access.load(filter + (tap * group + member) * channels);
+        const auto spread = hn::IndicesFromVec(lanes::Tag(), group_starts + hn::Set(di, member));
+#pragma GCC unroll 8
+        for (int i = 0; i < kStrip; ++i) {
+          sums[i] = hn::MulAdd(kMixes ? hn::TableLookupLanes(values[i], spread) : values[i], weight, sums[i]);
+        }
       }
     }
   }
@@ -121,7 +130,7 @@ HWY_NOINLINE void convolve_run(const Sweep& job, const Pixel& at, int64_t length
     const int64_t count = std::min<int64_t>(kStrip, length - done);
     const Taps taps(job, at.w + done, count);
     float* const y = job.y.at(at) + done * y_step;
-    lanes::for_each(job.groups, [&](int64_t channel, auto access) EBB_LAMBDA {
+    lanes::for_each(job.out_channels(), [&](int64_t channel, auto access) EBB_LAMBDA {
       Floats sums[kStrip];
       const Floats bias = job.epilogue.bias ? access.load(job.epilogue.bias + channel) : lanes::splat(0);
 #pragma GCC unroll 8
@@ -139,7 +148,7 @@ HWY_NOINLINE void convolve_run(const Sweep& job, const Pixel& at, int64_t length
           access.store(math::at_most(math::at_least(sums[i], low), high), y + i * y_step + channel);
       }
     });
-    if (finish.has_rest()) activate_rows(finish.rest, y, count, job.groups, y_step);
+    if (finish.has_rest()) activate_rows(finish.rest, y, count, job.out_channels(), y_step);
   }
 }
 
@@ -249,17 +258,18 @@ class Sliding {
 void convolve_outputs(const Sweep& job, Interval outputs) {
   const WindowAxis& width = job.geometry.width;
   const auto is = [&](int64_t taps, int64_t stride) {
-    return width.dilation == 1 && width.taps == taps && width.stride == stride;
+    return job.inputs == 1 && width.dilation == 1 && width.taps == taps && width.stride == stride;
   };
   if (job.geometry.depth.is_identity() && job.geometry.height.taps == 3) {
     if (is(3, 1)) return Sliding<1>(job).run(outputs);
     if (is(3, 2)) return Sliding<2>(job).run(outputs);
   }
-  const auto run = is(3, 1)   ? convolve_run<FixedTaps<3, 1>>
-                   : is(5, 1) ? convolve_run<FixedTaps<5, 1>>
-                   : is(5, 2) ? convolve_run<FixedTaps<5, 2>>
-                   : is(7, 1) ? convolve_run<FixedTaps<7, 1>>
-                              : convolve_run<AnyTaps>;
+  const auto run = is(3, 1)          ? convolve_run<FixedTaps<3, 1>>
+                   : is(5, 1)        ? convolve_run<FixedTaps<5, 1>>
+                   : is(5, 2)        ? convolve_run<FixedTaps<5, 2>>
+                   : is(7, 1)        ? convolve_run<FixedTaps<7, 1>>
+                   : job.inputs == 1 ? convolve_run<AnyTaps<false>>
+                                     : convolve_run<AnyTaps<true>>;
   job.geometry.for_each_run(outputs, [&](const Pixel& at, int64_t, int64_t length) { run(job, at, length); });
 }
 
@@ -272,10 +282,11 @@ namespace ebb::kernels {
 
 void convolve_depthwise(const Sweep& sweep) {
   const Geometry& g = sweep.geometry;
-  const int64_t channels = sweep.groups;
+  const int64_t channels = sweep.out_channels();
   // Threads take whole lines, or pieces of long ones that are whole strips.
   const int64_t piece = g.width.output <= 128 ? g.width.output : 64;
-  const int64_t grain = piece * grain_for(nanoseconds_for(2 * piece * channels * (g.taps() + 4)));
+  const int64_t grain =
+      piece * grain_for(nanoseconds_for(2 * piece * channels * (g.taps() * sweep.inputs + 4)));
   parallel_for(g.outputs(), grain,
                [&](int64_t begin, int64_t end) { EBB_DISPATCH(convolve_outputs)(sweep, {begin, end}); });
 }

@@ -2,6 +2,7 @@
 
 #include "core/parallel.h"
 #include "kernels/convolution_methods.h"
+#include "kernels/thin_product.h"
 #include "kernels/window_matrix.h"
 
 namespace ebb::kernels {
@@ -10,16 +11,18 @@ namespace {
 /// Enough rows to hide the fetching of a filter from memory, and few enough to stay in the L2 cache.
 constexpr int64_t kMaxBlockRows = 20 * kTileRows;
 constexpr int64_t kMaxBlockPanels = 8;
-/// Below this many channels, following a pointer for each tap would rival the arithmetic.
+/// With this few channels, following a pointer for each tap would rival the arithmetic.
 constexpr int64_t kFewChannels = 32;
-/// A filter of fewer floats stays in the cache by itself.
-constexpr int64_t kSmallFilter = 16384;
+constexpr int64_t kFewOutputs = 4;
+static_assert(WindowMatrix::kMaxChunk <= kMaxThinDepth);
 
 class DirectConvolution {
  public:
   explicit DirectConvolution(const Sweep& sweep)
       : sweep_(sweep),
-        matrix_(sweep, sweep.inputs < kFewChannels),
+        matrix_(sweep, sweep.inputs < kFewChannels || sweep.outputs <= kFewOutputs),
+        multiply_(prefers_thin(sweep.outputs, matrix_.chunk(0).within.size()) ? multiply_thin
+                                                                              : multiply_panel),
         pixels_(sweep.geometry.outputs()),
         block_rows_(round_up(ceil_div(pixels_, ceil_div(pixels_, kMaxBlockRows)), kTileRows)),
         width_(panel_width()),
@@ -81,7 +84,7 @@ class DirectConvolution {
           product.upcoming = filter_part(next_column, next_chunk);
           product.upcoming_size = next_chunk.columns() * panel_stride(s.outputs - next_column);
         }
-        multiply_panel(product);
+        multiply_(product);
       }
     }
     if (!staged) return;
@@ -111,6 +114,7 @@ class DirectConvolution {
 
   const Sweep& sweep_;
   WindowMatrix matrix_;
+  void (*multiply_)(const PanelProduct&);
   int64_t pixels_;
   int64_t block_rows_;
   int64_t width_;

@@ -34,7 +34,7 @@ Convolution band_of(Convolution c, Interval lines) {
 class Pipeline {
  public:
   explicit Pipeline(const Separable& block)
-      : block_(block), geometry_(block.depthwise.geometry), channels_(block.depthwise.groups) {
+      : block_(block), geometry_(block.depthwise.geometry), channels_(block.depthwise.out_channels()) {
     const WindowAxis& height = geometry_.height;
     const int64_t wide_line = block.expand ? input_line_size(block.depthwise) : 0;
     const int64_t filtered_line = block.project ? geometry_.width.output * channels_ : 0;

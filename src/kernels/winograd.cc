@@ -122,16 +122,19 @@ class Winograd {
         tiles_down_(ceil_div(sweep.geometry.height.output, kTile)),
         tiles_(sweep.geometry.batch * tiles_down_ * tiles_across_),
         width_(panel_width()),
-        channel_stride_(round_up(sweep.inputs, lanes::kCount)) {
+        channel_stride_(round_up(sweep.inputs, lanes::kCount)),
+        product_stride_(kPoints * panel_stride(sweep.outputs) + kSkew),
+        finish_(sweep.epilogue.activation) {
     // A block takes up to half of the L2 cache, but has enough tiles to hide the fetching of the filter.
-    const int64_t tile_bytes = kPoints * (channel_stride_ + width_) * static_cast<int64_t>(sizeof(float));
+    const int64_t tile_bytes =
+        (kPoints * channel_stride_ + product_stride_) * static_cast<int64_t>(sizeof(float));
     const int64_t most = std::clamp<int64_t>(cache_sizes().l2 / 2 / tile_bytes / kTileRows, 3, 8) * kTileRows;
     block_tiles_ = std::min(tiles_, round_up(ceil_div(tiles_, ceil_div(tiles_, most)), kTileRows));
     point_stride_ = block_tiles_ * channel_stride_ + kSkew;
     held_block_ = layout_.add<int64_t>(1);
-    zeros_ = layout_.add<float>(channel_stride_);
+
     inputs_ = layout_.add<float>(kPoints * point_stride_);
-    products_ = layout_.add<float>(block_tiles_ * kProductStride);
+    products_ = layout_.add<float>(block_tiles_ * product_stride_);
   }
 
   int64_t scratch_bytes() const { return layout_.bytes() * thread_count(); }
@@ -153,12 +156,18 @@ class Winograd {
   static constexpr int64_t kPoints = winograd_points(kTile);
   /// Keeps buffers that are walked together out of each other's cache sets.
   static constexpr int64_t kSkew = 16;
-  static constexpr int64_t kProductStride = kPoints * kMaxPanelWidth + kSkew;
 
-  /// The first output of a tile.
-  Pixel corner(int64_t tile) const {
-    const int64_t row = tile / tiles_across_;
-    return {row / tiles_down_, 0, row % tiles_down_ * kTile, tile % tiles_across_ * kTile};
+  /// Calls `body(index from the first, first output)` for some tiles.
+  void for_each_tile(int64_t first, int64_t count, const auto& body) const {
+    const Geometry& g = sweep_.geometry;
+    const int64_t row = first / tiles_across_;
+    Pixel at{row / tiles_down_, 0, row % tiles_down_ * kTile, first % tiles_across_ * kTile};
+    for (int64_t i = 0; i < count; ++i) {
+      body(i, at);
+      if ((at.w += kTile) < g.width.output) continue;
+      at =
+          at.h + kTile < g.height.output ? Pixel{at.image, 0, at.h + kTile, 0} : Pixel{at.image + 1, 0, 0, 0};
+    }
   }
 
   void run_panel(int64_t block, int64_t column, std::byte* scratch, int worker) const {
@@ -167,73 +176,78 @@ class Winograd {
     const int64_t first = block * block_tiles_;
     const int64_t count = std::min(block_tiles_, tiles_ - first);
     if (int64_t& held = *layout_.find<int64_t>(scratch, worker, held_block_); held != block) {
-      float* const zeros = layout_.find<float>(scratch, worker, zeros_);
-      std::fill_n(zeros, channel_stride_, 0.0F);
-      for (int64_t i = 0; i < count; ++i)
-        transform_input(corner(first + i), zeros, inputs + i * channel_stride_);
+      for_each_tile(first, count, [&](int64_t i, const Pixel& at) HWY_ATTR {
+        transform_input(at, inputs + i * channel_stride_);
+      });
       held = block;
     }
 
     const int64_t columns = std::min(width_, sweep_.outputs - column);
     const int64_t b_stride = panel_stride(columns);
     const int64_t point_size = sweep_.inputs * b_stride;
-    const float* const filter_end = sweep_.filter + filter_size(sweep_);
+    const int64_t whole_size = filter_size(sweep_);
+    const float* const filter_end = sweep_.filter + whole_size;
     PanelProduct product{.rows = count,
                          .columns = b_stride,
                          .depth = sweep_.inputs,
                          .b = sweep_.filter + column * kPoints * sweep_.inputs,
                          .b_stride = b_stride,
-                         .c_stride = kProductStride};
+                         .c_stride = product_stride_};
     for (int64_t point = 0; point < kPoints; ++point, product.b += point_size) {
       product.a = {inputs + point * point_stride_, channel_stride_};
-      product.c = products + point * kMaxPanelWidth;
-      product.upcoming = product.b + point_size == filter_end ? sweep_.filter : product.b + point_size;
-      product.upcoming_size = std::min(point_size, filter_end - product.upcoming);
+      product.c = products + point * b_stride;
+      if (whole_size > kSmallFilter) {
+        product.upcoming = product.b + point_size == filter_end ? sweep_.filter : product.b + point_size;
+        product.upcoming_size = std::min(point_size, filter_end - product.upcoming);
+      }
       multiply_panel(product);
     }
-    for (int64_t i = 0; i < count; ++i) {
-      transform_output(corner(first + i), products + i * kProductStride, column, columns);
-    }
-  }
-
-  HWY_NOINLINE void transform_input(const Pixel& at, const float* zeros, float* points) const {
-    const Geometry& g = sweep_.geometry;
-    const float* pixels[kSide][kSide];
-    for (int i = 0; i < kSide; ++i) {
-      const int64_t h = at.h + i - g.height.pad;
-      const int64_t line = g.input_line(at.image, 0, h);
-#pragma GCC unroll 6
-      for (int j = 0; j < kSide; ++j) {
-        const int64_t w = at.w + j - g.width.pad;
-        pixels[i][j] =
-            g.height.contains(h) && g.width.contains(w) ? sweep_.x + (line + w) * sweep_.inputs : zeros;
-      }
-    }
-    const int64_t point_stride = point_stride_;
-    lanes::for_each(sweep_.inputs, [&](int64_t channel, auto access) EBB_LAMBDA {
-      both_ways<kSide, kSide>(
-          [](const auto& in, const auto& out) EBB_LAMBDA { Transform<kTile>::input(in, out); },
-          [&](int i, int j) EBB_LAMBDA { return access.load(pixels[i][j] + channel); },
-          [&](int i, int j, Floats v)
-              EBB_LAMBDA { lanes::Whole().store(v, points + (i * kSide + j) * point_stride + channel); });
+    for_each_tile(first, count, [&](int64_t i, const Pixel& at) HWY_ATTR {
+      transform_output(at, products + i * product_stride_, b_stride, {column, column + columns});
     });
   }
 
-  HWY_NOINLINE void transform_output(const Pixel& at, const float* points, int64_t column,
-                                     int64_t columns) const {
+  HWY_NOINLINE void transform_input(const Pixel& at, float* points) const {
+    const Geometry& g = sweep_.geometry;
+    const int64_t top = at.h - g.height.pad, left = at.w - g.width.pad;
+    const int64_t height = g.height.input, width = g.width.input, channels = sweep_.inputs;
+    const int64_t corner = (g.input_line(at.image, 0, top) + left) * channels;
+    const int64_t line_step = width * channels, point_stride = point_stride_;
+    const float* const x = sweep_.x;
+    const auto transform = [&](const auto& is_inside) EBB_LAMBDA {
+      lanes::for_each(channels, [&](int64_t channel, auto access) EBB_LAMBDA {
+        both_ways<kSide, kSide>(
+            [](const auto& in, const auto& out) EBB_LAMBDA { Transform<kTile>::input(in, out); },
+            [&](int i, int j) EBB_LAMBDA {
+              return is_inside(i, j) ? access.load(x + (corner + channel + j * channels + i * line_step))
+                                     : splat(0);
+            },
+            [&](int i, int j, Floats v)
+                EBB_LAMBDA { lanes::Whole().store(v, points + channel + (i * kSide + j) * point_stride); });
+      });
+    };
+    if (top >= 0 && left >= 0 && top + kSide <= height && left + kSide <= width) {
+      return transform([](int, int) { return true; });
+    }
+    uint64_t in_line = 0, inside = 0;  // One bit for each pixel.
+    for (int j = 0; j < kSide; ++j) in_line |= uint64_t{g.width.contains(left + j)} << j;
+    for (int i = 0; i < kSide; ++i) inside |= g.height.contains(top + i) ? in_line << (i * kSide) : 0;
+    transform([=](int i, int j) { return (inside >> (i * kSide + j) & 1) != 0; });
+  }
+
+  HWY_NOINLINE void transform_output(const Pixel& at, const float* points, int64_t point_step,
+                                     Interval columns) const {
     const Geometry& g = sweep_.geometry;
     const int64_t down = std::min<int64_t>(kTile, g.height.output - at.h);
     const int64_t across = std::min<int64_t>(kTile, g.width.output - at.w);
     const Pixel steps = sweep_.y.steps;
-    float* const y = sweep_.y.at(at) + column;
-    const float* const bias = sweep_.epilogue.bias;
-    const int64_t pixel = (at.image * g.height.output + at.h) * g.width.output + at.w;
-    const float* const other = sweep_.epilogue.from(pixel, column).other;
-    const int64_t other_w = sweep_.epilogue.other_stride, other_h = other_w * g.width.output;
-    const Finish finish(sweep_.epilogue.activation);
-    const Floats low = splat(finish.low), high = splat(finish.high);
-    const Join join = sweep_.epilogue.join;
-    const bool joins_before = other && join == Join::kAddBefore;
+    float* const y = sweep_.y.at(at) + columns.begin;
+    const Epilogue epilogue =
+        sweep_.epilogue.from((at.image * g.height.output + at.h) * g.width.output + at.w, columns.begin);
+    const float* const other = epilogue.other;
+    const int64_t other_w = epilogue.other_stride, other_h = other_w * g.width.output;
+    const Floats low = splat(finish_.low), high = splat(finish_.high);
+    const bool joins_before = other && epilogue.join == Join::kAddBefore;
     const bool joins_after = other && !joins_before;
 
     // `other` may be the result itself, so until it has been read the tile is kept apart.
@@ -241,12 +255,12 @@ class Winograd {
     float* const to = joins_after ? apart : y;
     const int64_t step_w = joins_after ? kMaxPanelWidth : steps.w;
     const int64_t step_h = joins_after ? kTile * kMaxPanelWidth : steps.h;
-    lanes::for_each(columns, [&](int64_t k, auto access) EBB_LAMBDA {
-      const Floats shift = bias ? access.load(bias + column + k) : splat(0);
+    lanes::for_each(columns.size(), [&](int64_t k, auto access) EBB_LAMBDA {
+      const Floats shift = epilogue.bias ? access.load(epilogue.bias + k) : splat(0);
       both_ways<kSide, kTile>(
           [](const auto& in, const auto& out) EBB_LAMBDA { Transform<kTile>::output(in, out); },
           [&](int i, int j)
-              EBB_LAMBDA { return lanes::Whole().load(points + (i * kSide + j) * kMaxPanelWidth + k); },
+              EBB_LAMBDA { return lanes::Whole().load(points + k + (i * kSide + j) * point_step); },
           [&](int i, int j, Floats v) EBB_LAMBDA {
             if (i >= down || j >= across) return;
             v = v + shift;
@@ -254,13 +268,13 @@ class Winograd {
             access.store(math::at_most(math::at_least(v, low), high), to + i * step_h + j * step_w + k);
           });
     });
-    for (int64_t i = 0; i < down; ++i) {
-      if (finish.has_rest()) activate_rows(finish.rest, to + i * step_h, across, columns, step_w);
+    for (int64_t i = 0; i < down && (finish_.has_rest() || joins_after); ++i) {
+      activate_rows(finish_.rest, to + i * step_h, across, columns.size(), step_w);
       for (int64_t j = 0; joins_after && j < across; ++j) {
-        lanes::for_each(columns, [&](int64_t k, auto access) EBB_LAMBDA {
-          const Floats v = access.load(to + i * step_h + j * step_w + k),
-                       operand = access.load(other + i * other_h + j * other_w + k);
-          access.store(join == Join::kAddAfter ? v + operand : v * operand,
+        lanes::for_each(columns.size(), [&](int64_t k, auto access) EBB_LAMBDA {
+          const Floats v = access.load(to + i * step_h + j * step_w + k);
+          const Floats operand = access.load(other + i * other_h + j * other_w + k);
+          access.store(epilogue.join == Join::kAddAfter ? v + operand : v * operand,
                        y + i * steps.h + j * steps.w + k);
         });
       }
@@ -271,10 +285,12 @@ class Winograd {
   int64_t tiles_across_, tiles_down_, tiles_;
   int64_t width_;
   int64_t channel_stride_;
+  int64_t product_stride_;
+  Finish finish_;
   int64_t block_tiles_;
   int64_t point_stride_;
   ScratchLayout layout_;
-  int64_t held_block_, zeros_, inputs_, products_;
+  int64_t held_block_, inputs_, products_;
 };
 
 void transform_taps(int64_t tile, const float* taps, int64_t width, float* points, int64_t point_stride) {

@@ -148,38 +148,48 @@ void tabulate(const AxisMap& map, bool transposed, int64_t stride, std::span<Tap
   for_each_entry([](Taps row, Tap tap) { row.back() = tap; });
 }
 
-// The operands of a row are the result, the input and the table.
+// The operands of a block of rows are the result, the input and the table.
+
+/// Whether the rows lie across the resized axis, and are dense.
+bool are_dense(const Row* rows, int64_t item_size) {
+  return rows[0].stride == item_size && rows[1].stride == item_size && rows[2].stride == 0;
+}
+
+Row row_of(const Row& first, int64_t index, int64_t offset = 0) {
+  return {first.data + (index * first.step + offset), first.stride};
+}
 
 template <class T>
-void blend_row(const Row* rows, int64_t length, double outside) {
-  constexpr int64_t kItem = sizeof(T);
-  if constexpr (std::is_same_v<T, float>) {
-    const Taps taps = rows[2].at<Taps>(0);
-    if (rows[0].stride == kItem && rows[1].stride == kItem && rows[2].stride == 0 && !taps.empty()) {
-      return kernels::blend_rows(rows[1].data, taps, &rows[0].at<float>(0), length);
-    }
-  }
+void blend_block(const Row* rows, int64_t length, int64_t count, double outside) {
   const Row y = rows[0], x = rows[1], table = rows[2];
-  for (int64_t i = 0; i < length; ++i) {
-    const Taps taps = table.at<Taps>(i);
-    T sum = taps.empty() ? static_cast<T>(outside) : 0;
-    for (const Tap& tap : taps)
-      sum += static_cast<T>(tap.weight) * Row{x.data + tap.offset, x.stride}.at<T>(i);
-    y.at<T>(i) = sum;
+  if (std::is_same_v<T, float> && length > 2 && are_dense(rows, sizeof(T))) {
+    return kernels::blend_rows({x.data, &table.at<Taps>(0), y.data, x.step,
+                                table.step / int64_t{sizeof(Taps)}, y.step, count, length,
+                                static_cast<float>(outside)});
+  }
+  for (int64_t r = 0; r < count; ++r) {
+    for (int64_t i = 0; i < length; ++i) {
+      const Taps taps = row_of(table, r).at<Taps>(i);
+      T sum = taps.empty() ? static_cast<T>(outside) : 0;
+      for (const Tap& tap : taps) sum += static_cast<T>(tap.weight) * row_of(x, r, tap.offset).at<T>(i);
+      row_of(y, r).at<T>(i) = sum;
+    }
   }
 }
 
 /// For one tap of weight one in every row.
 template <class T>
-void pick_row(const Row* rows, int64_t length, double /*outside*/) {
-  constexpr int64_t kItem = sizeof(T);
+void pick_block(const Row* rows, int64_t length, int64_t count, double /*outside*/) {
   const Row y = rows[0], x = rows[1], table = rows[2];
-  if (y.stride == kItem && x.stride == kItem && table.stride == 0) {
-    std::memcpy(y.data, x.data + table.at<Taps>(0)[0].offset, static_cast<size_t>(length * kItem));
-    return;
+  const int64_t run = are_dense(rows, sizeof(T)) ? length : 1;
+  for (int64_t r = 0; r < count; ++r) {
+    for (int64_t i = 0; i < length; i += run) {
+      const T* from = &row_of(x, r, row_of(table, r).at<Taps>(i)[0].offset).template at<T>(i);
+      T* to = &row_of(y, r).at<T>(i);
+      run == 1 ? std::memcpy(to, from, sizeof(T))
+               : std::memcpy(to, from, static_cast<size_t>(run) * sizeof(T));
+    }
   }
-  for (int64_t i = 0; i < length; ++i)
-    y.at<T>(i) = Row{x.data + table.at<Taps>(i)[0].offset, x.stride}.at<T>(i);
 }
 
 bool only_picks(const ResampleAttrs& attrs) {
@@ -230,15 +240,15 @@ void resample_kernel(const Call& call) {
   std::copy(x.strides().begin(), x.strides().end(), x_strides.begin());
   x_strides[attrs.axis] = 0;
   table_strides[attrs.axis] = 1;
-  const auto run_row = only_picks(attrs) ? visit_width(x.dtype(), []<class T>() { return &pick_row<T>; })
-                                         : visit_real(x.dtype(), []<class T>() { return &blend_row<T>; });
+  const auto run_block = only_picks(attrs) ? visit_width(x.dtype(), []<class T>() { return &pick_block<T>; })
+                                           : visit_real(x.dtype(), []<class T>() { return &blend_block<T>; });
   const size_t rank = y.sizes().size();
   StridedLoop(y.sizes())
       .add(y)
       .add(x.bytes(), item, {x_strides.data(), rank})
       .add(table.data(), sizeof(Taps), {table_strides.data(), rank})
-      .run(grain_for(0.25), [&](const Row* rows, int64_t length) {
-        run_row(rows, length, attrs.options.extrapolation_value);
+      .run_blocks(grain_for(0.25), [&](const Row* rows, int64_t length, int64_t count) {
+        run_block(rows, length, count, attrs.options.extrapolation_value);
       });
 }
 

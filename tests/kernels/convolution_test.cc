@@ -217,6 +217,24 @@ TEST(Convolution, DepthwiseThreeByThree) {
   });
 }
 
+TEST(Convolution, SmallGroups) {
+  for_seeds(40, [](Random& random) {
+    const int64_t members = random.one_of({2, 4, 8});
+    const Method method = suits_depthwise(members, members) ? Method::kDepthwise : Method::kDirect;
+    check_convolution({random.geometry(false), random.one_of({1, 3, 4, 11}), members, members, false, method},
+                      random);
+  });
+}
+
+TEST(Convolution, FewOutputs) {
+  for_seeds(40, [](Random& random) {
+    const bool transposed = random.between(0, 3) == 0;
+    check_convolution({random.geometry(transposed), random.between(1, 2), random.one_of({16, 50}),
+                       random.between(1, 4), transposed},
+                      random);
+  });
+}
+
 TEST(Convolution, DepthsAndWidthsOfSeveralBlocks) {
   for_seeds(16, [](Random& random) {
     const int64_t taps = random.one_of({1, 1, 2, 210});

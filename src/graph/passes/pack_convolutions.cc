@@ -42,7 +42,10 @@ double estimate(Method method, const Shape& y, double inputs, double outputs) {
 }
 
 Method choose_method(const ConvolutionAttrs& attrs, const Ints& weight, const Shape& y, bool winograd) {
-  if (weight[0] == attrs.groups && weight[1] == 1) return Method::kDepthwise;
+  const int64_t members = weight[1];
+  if (kernels::suits_depthwise(members, weight[0] / attrs.groups) &&
+      (members == 1 || (!attrs.transposed && attrs.groups > 1)))
+    return Method::kDepthwise;
   const Window& window = attrs.window;
   if (!winograd || attrs.transposed || attrs.groups != 1 || window.is_strided() ||
       window.dilations != Ints{1, 1} || weight[2] != 3 || weight[3] != 3 ||
