@@ -7,6 +7,7 @@
 #include "core/arithmetic.h"
 #include "core/cpu.h"
 #include "core/parallel.h"
+#include "kernels/bfloat16_panel.h"
 #include "kernels/paired.h"
 
 namespace ebb::kernels {
@@ -27,28 +28,35 @@ int64_t width_of(Packing packing) {
   return packing == Packing::kPaired ? kPairedVectors * panel_lanes() : panel_width();
 }
 
-// What a packed panel has after the rows of each chain.
-int64_t extra_rows(Packing packing) { return packing == Packing::kPaired ? kBalanceRows : 0; }
+// The rows that a chain takes in a packed panel.
+int64_t packed_rows(int64_t length, Packing packing) {
+  if (packing == Packing::kBFloat16) return word_count(length);
+  return packing == Packing::kPaired && length > 0 ? length + kBalanceRows : length;
+}
 
 // A block of A stays in L2 while the panels of B stream past it.
 struct Blocking {
   explicit Blocking(const Gemm& g) : width(width_of(g.packing)) {
     const bool is_packed = g.packing != Packing::kNone;
+    rounds = g.packing == Packing::kBFloat16;
     uses_dots = !is_packed && prefers_dots(g.a, g.b, g.rows, g.columns, g.depth);
     uses_pairs = g.packing == Packing::kPaired && g.a.column_stride == 1 && g.rows >= kPairedGroup;
     // With a long step, a tile would touch a new cache line for each element of a row.
-    copies_a = !uses_dots && std::abs(g.a.column_stride) > kLineFloats;
+    copies_a = rounds || (!uses_dots && std::abs(g.a.column_stride) > kLineFloats);
     chain = uses_dots ? g.depth : chain_length(g.depth);
     chains = chain == g.depth ? 1 : ceil_div(g.depth, chain);
+    b_depth = packed_depth(g.depth, g.packing);
+    const int64_t a_length = rounds ? word_count(chain) : chain;
     // An odd count of lines spreads the rows over the cache's sets.
-    a_stride = uses_pairs ? kPairedStride : copies_a ? round_up(chain, kLineFloats) | kLineFloats : 0;
+    a_stride = uses_pairs ? kPairedStride : copies_a ? round_up(a_length, kLineFloats) | kLineFloats : 0;
     b_size = is_packed || uses_dots ? 0 : round_up(chain * panel_stride(g.columns), kLineFloats);
 
     const int64_t budget = std::clamp<int64_t>(cache_sizes().l2, 256 << 10, 2 << 20) / 2 / sizeof(float);
-    const int64_t rows_of_one_chain = std::max(kTileRows, budget / std::max({chain, a_stride, int64_t{128}}));
+    const int64_t rows_of_one_chain =
+        std::max(kTileRows, budget / std::max({a_length, a_stride, int64_t{128}}));
     const int64_t rows_of_all_chains = rows_of_one_chain / chains;
     holds_all_chains = chains == 1 || rows_of_all_chains >= std::min(g.rows, is_packed ? 64 : g.rows);
-    row_unit = uses_pairs ? kPairedGroup : 1;
+    row_unit = g.packing == Packing::kPaired ? kPairedGroup : 1;
     rows = round_up(std::min(g.rows, holds_all_chains ? rows_of_all_chains : rows_of_one_chain), row_unit);
   }
 
@@ -62,9 +70,11 @@ struct Blocking {
   int64_t chain;
   int64_t chains;
   int64_t a_stride;  ///< Of A's copy in the scratch, or zero.
-  int64_t b_size;
+  int64_t b_size;    ///< Of a panel of B in the scratch.
+  int64_t b_depth;   ///< The rows of a packed panel.
   bool uses_dots;
   bool uses_pairs;
+  bool rounds;
   bool copies_a;
   bool holds_all_chains;
 };
@@ -130,13 +140,13 @@ struct Task {
   void load_a(int64_t chain) const {
     const Matrix a = g.a.from(0, chain * blocking.chain);
     if (blocking.uses_pairs) prepare_paired_rows(a, g.rows, depth_of(chain), copy_of_a(chain));
-    if (blocking.copies_a) pack_rows(a, g.rows, depth_of(chain), copy_of_a(chain), blocking.a_stride);
+    if (blocking.copies_a)
+      (blocking.rounds ? round_rows : pack_rows)(a, g.rows, depth_of(chain), copy_of_a(chain),
+                                                 blocking.a_stride);
   }
 
   const float* packed_at(int64_t chain, int64_t j) const {
-    const int64_t extra = extra_rows(g.packing);
-    return g.b.data + j * (g.depth + blocking.chains * extra) +
-           chain * (blocking.chain + extra) * stride_at(j);
+    return g.b.data + j * blocking.b_depth + chain * packed_rows(blocking.chain, g.packing) * stride_at(j);
   }
 
   // Packing pays once a panel is read often, unless its rows already lie close together.
@@ -162,10 +172,13 @@ struct Task {
       p.b = packed_at(chain, j);
       if (next_chain < blocking.chains && next_j < g.columns) {
         p.upcoming = packed_at(next_chain, next_j);
-        p.upcoming_size = (depth_of(next_chain) + extra_rows(g.packing)) * stride_at(next_j);
+        p.upcoming_size = packed_rows(depth_of(next_chain), g.packing) * stride_at(next_j);
       }
       if (g.packing == Packing::kPanels) return multiply_panel(p);
-      return multiply_paired(p, blocking.uses_pairs ? copy_of_a(chain) : nullptr);
+      if (g.packing == Packing::kPaired)
+        return multiply_paired(p, blocking.uses_pairs ? copy_of_a(chain) : nullptr);
+      p.depth = word_count(p.depth);
+      return multiply_words(p);
     }
     const Matrix b = g.b.from(k, j);
     if (blocking.uses_dots) {
@@ -196,15 +209,12 @@ struct Task {
   }
 };
 
-Gemm with_packing(Gemm g) {
-  if (g.b_is_packed) g.packing = Packing::kPanels;
-  return g;
-}
-
 }  // namespace
 
 int64_t packed_depth(int64_t depth, Packing packing) {
-  return depth + ceil_div(depth, kLongestChain) * extra_rows(packing);
+  if (depth <= kLongestChain) return packed_rows(depth, packing);
+  const int64_t chain = chain_length(depth);
+  return depth / chain * packed_rows(chain, packing) + packed_rows(depth % chain, packing);
 }
 
 void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, float* packed) {
@@ -217,8 +227,9 @@ void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, floa
       for (int64_t j = begin * width; j < end * width; j += width) {
         const int64_t stride = std::min(width, packed_size(1, columns - j));
         float* panel =
-            packed + j * packed_depth(depth, packing) + (k + k / chain * extra_rows(packing)) * stride;
-        pack_rows(b.from(k, j), rows, std::min(width, columns - j), panel, stride);
+            packed + j * packed_depth(depth, packing) + k / chain * packed_rows(chain, packing) * stride;
+        (packing == Packing::kBFloat16 ? round_panel : pack_rows)(
+            b.from(k, j), rows, std::min(width, columns - j), panel, stride);
         if (packing == Packing::kPaired) balance_panel(panel, rows, stride);
       }
     }
@@ -226,17 +237,15 @@ void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, floa
 }
 
 int64_t gemm_scratch_bytes(const Gemm& product) {
-  return thread_count() * Blocking(with_packing(product)).scratch_floats() *
-         static_cast<int64_t>(sizeof(float));
+  return thread_count() * Blocking(product).scratch_floats() * static_cast<int64_t>(sizeof(float));
 }
 
 void gemm(const Gemm& product, std::byte* scratch) {
   gemm_batch(product, 1, [](int64_t) { return GemmOffsets(); }, scratch);
 }
 
-void gemm_batch(const Gemm& product, int64_t count, FunctionRef<GemmOffsets(int64_t)> offsets,
+void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_t)> offsets,
                 std::byte* scratch) {
-  const Gemm first = with_packing(product);
   if (count == 0 || first.rows == 0 || first.columns == 0) return;
   const Blocking blocking(first);
   const int64_t width = blocking.width;

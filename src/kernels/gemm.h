@@ -10,7 +10,8 @@ namespace ebb::kernels {
 enum class Packing : uint8_t {
   kNone,
   kPanels,
-  kPaired,  ///< For the faster products of paired.h.
+  kPaired,    ///< For the faster products of paired.h.
+  kBFloat16,  ///< Rounds B, and makes products round A.
 };
 
 /// A packed matrix takes `packed_size(packed_depth(depth, packing), columns)` floats.
@@ -30,7 +31,6 @@ struct Gemm {
   int64_t c_stride = 0;
   bool accumulate = false;  ///< Whether C's present values are added to the sums.
   Epilogue epilogue;
-  bool b_is_packed = false;  ///< The same as Packing::kPanels.
 };
 
 /// Where one product of a batch has its matrices, in elements from those of the first.

@@ -60,12 +60,17 @@ HWY_INLINE V count_above(V x, V threshold, V counts) {
 
 void prepare_row(const float* row, int64_t depth, float* prepared) {
   V squares = hn::Zero(D());
-  lanes::for_each(
-      depth, [&](int64_t k, auto at) EBB_LAMBDA { squares = squares + at.load(row + k) * at.load(row + k); });
   V products = hn::Zero(D());
-  lanes::for_each(depth / 3 * 3 - 1, [&](int64_t k, auto at) EBB_LAMBDA {
-    products = products + at.load(row + k) * at.load(&kStartsPair[k]) * at.load(row + k + 1);
+  const int64_t paired = std::max<int64_t>(depth / 3 * 3 - 1, 0);
+  lanes::for_each(paired, [&](int64_t k, auto at) EBB_LAMBDA {
+    const V element = at.load(row + k);
+    squares = hn::MulAdd(element, element, squares);
+    products = hn::MulAdd(element * at.load(&kStartsPair[k]), at.load(row + k + 1), products);
   });
+  for (int64_t k = paired; k < depth; k += kLanes) {
+    const V element = lanes::Part{std::min(kLanes, depth - k)}.load(row + k);
+    squares = hn::MulAdd(element, element, squares);
+  }
   const float energy = lanes::sum(squares);
   const Balance balance(energy / static_cast<float>(depth));
 
@@ -172,6 +177,31 @@ constexpr auto tile_table(std::index_sequence<kIndex...>) {
   return std::array{&multiply_tile<kFewestRows + kIndex / kPairedVectors, kIndex % kPairedVectors + 1>...};
 }
 
+// One row of A alone. Two vectors of sums would wait for each other's latency, so four steps go side by side.
+void multiply_lone_row(const PanelProduct& p) {
+  constexpr int kSteps = 4;
+  constexpr int64_t kStride = kPairedVectors * kLanes;
+  Prefetcher<kSteps * kPairedVectors> prefetcher(p, p.depth / kSteps);
+  Tile<kSteps, kPairedVectors> parts;
+  parts.for_each(lanes::Whole(), [](V& sum, int, int64_t, auto) EBB_LAMBDA { sum = hn::Zero(D()); });
+  int64_t k = 0;
+  for (; k + kSteps <= p.depth; k += kSteps) {
+    prefetcher.advance();
+    parts.for_each(lanes::Whole(), [&](V& sum, int i, int64_t j, auto at) EBB_LAMBDA {
+      sum = hn::MulAdd(splat(p.a.data[k + i]), at.load(p.b + (k + i) * kStride + j), sum);
+    });
+  }
+  Tile<1, kPairedVectors> tile;
+  tile.for_each(lanes::Whole(), [&](V& sum, int, int64_t j, auto at) EBB_LAMBDA {
+    const int64_t v = j / kLanes;
+    sum = (parts.sums[0][v] + parts.sums[1][v]) + (parts.sums[2][v] + parts.sums[3][v]);
+    for (int64_t i = k; i < p.depth; ++i)
+      sum = hn::MulAdd(splat(p.a.data[i]), at.load(p.b + i * kStride + j), sum);
+  });
+  tile.finish(p, 0);
+  if (has_slow_epilogue(p.epilogue)) finish_in_place(p, 0, 1, is_clamp(p.epilogue.activation));
+}
+
 bool columns_suit(const PanelProduct& p) {
   V total = hn::Zero(D());
   for (int64_t j = 0; j < p.columns; j += kLanes) total = total + hn::LoadU(D(), p.b_scales + p.b_stride + j);
@@ -197,7 +227,10 @@ void prepare_paired_rows(Matrix a, int64_t rows, int64_t depth, float* prepared)
 void multiply_paired(const PanelProduct& p, const float* prepared) {
   static constexpr auto kTiles =
       tile_table(std::make_index_sequence<(kPairedGroup - kFewestRows + 1) * kPairedVectors>());
-  if (!columns_suit(p)) return kernels::multiply_panel(p);
+  if (!prepared && p.rows == 1 && p.a.column_stride == 1 && p.b_stride == kPairedVectors * kLanes) {
+    return multiply_lone_row(p);
+  }
+  if (!prepared || p.depth == 0 || !columns_suit(p)) return kernels::multiply_panel(p);
   const int64_t vectors = ceil_div(p.columns, kLanes);
   const int64_t groups = (p.rows + kPairedGroup - kFewestRows) / kPairedGroup;
   PairedPrefetcher prefetcher(p, groups * (p.depth / 3));
@@ -249,8 +282,7 @@ void prepare_paired_rows(Matrix a, int64_t rows, int64_t depth, float* prepared)
 void multiply_paired(PanelProduct product, const float* prepared) {
   static const auto kernel = EBB_DISPATCH(multiply_paired);
   if (product.depth > 0) product.b_scales = product.b + product.depth * product.b_stride;
-  if (prepared && product.depth > 0) return kernel(product, prepared);
-  multiply_panel(product);
+  kernel(product, prepared);
 }
 
 }  // namespace ebb::kernels

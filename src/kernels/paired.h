@@ -38,7 +38,7 @@ void balance_panel(float* panel, int64_t depth, int64_t stride);
 /// Copies rows of A, whose columns are adjacent, with their scales and their sums of a0 a1.
 void prepare_paired_rows(Matrix a, int64_t rows, int64_t depth, float* prepared);
 
-/// `multiply_panel` for a balanced panel. Without `prepared` rows it takes the plain tile. With them,
+/// `multiply_panel` for a balanced panel. Without `prepared` rows it takes plain steps. With them,
 /// `product.a` must still be the matrix that they came from.
 void multiply_paired(PanelProduct product, const float* prepared);
 

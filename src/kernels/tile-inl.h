@@ -23,6 +23,9 @@ using D = lanes::Tag;
 using V = lanes::Floats;
 constexpr int64_t kLanes = lanes::kCount;
 constexpr int64_t kLineBytes = 64;
+/// `panel_width` in vectors. The sums, a row of B and an element of A must fit the registers: 32 of them,
+/// or 16.
+constexpr int kPanelVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 
 /// Walks through a product's upcoming memory, at up to kLines a step. It holds integers, since it may
 /// overshoot.

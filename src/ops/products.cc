@@ -4,6 +4,7 @@
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
 #include "kernels/paired.h"
+#include "ops/integer_products.h"
 #include "ops/rules.h"
 #include "ops/stacked_product.h"
 
@@ -139,10 +140,10 @@ void pack_kernel(const Call& call) {
                        matrix.size(1), call.attrs.as<PackAttrs>().packing, call.out[0].data<float>());
 }
 
-// fused_linear. Only an addend may be overwritten, so `other` has two places.
+// fused_linear
 
-constexpr size_t kAddend = 3;
-constexpr size_t kLateOperand = 4;
+constexpr size_t kAddend = FusedLinear::kAddend;
+constexpr size_t kLateOperand = FusedLinear::kLateOperand;
 
 const Tensor& other_of(Operands in) { return in[kAddend] ? in[kAddend] : in[kLateOperand]; }
 
@@ -238,17 +239,25 @@ constexpr Operator kFusedLinear{
     .writes_strided = has_even_rows};
 
 FusedLinear FusedLinear::of(Operands in, const Attributes& attrs) {
-  return {in[0], in[1], in[2], other_of(in), attrs.as<FusedLinearAttrs>()};
+  const auto optional = [&](size_t index) { return index < in.size() ? in[index] : Tensor(); };
+  return {in[kInput],
+          in[kMatrix],
+          in[kBias],
+          other_of(in),
+          optional(kZeroPoint),
+          optional(kScale),
+          attrs.as<FusedLinearAttrs>()};
 }
 
 Tensor FusedLinear::operator()() const {
-  const bool is_addend = attrs.join == kernels::Join::kAddBefore;
-  return apply(kFusedLinear, {x, matrix, bias, is_addend ? other : Tensor(), is_addend ? Tensor() : other},
-               attrs);
+  Tensors in{x, matrix, bias, Tensor(), Tensor()};
+  in[attrs.join == kernels::Join::kAddBefore ? kAddend : kLateOperand] = other;
+  if (zero_point) in.insert(in.end(), {zero_point, scale});
+  return apply(zero_point ? kIntegerLinear : kFusedLinear, in, attrs);
 }
 
 OperatorList products_operators() {
-  static constexpr const Operator* kAll[] = {&kMatmul, &kLinear, &kPackMatrix, &kFusedLinear};
+  static constexpr const Operator* kAll[] = {&kMatmul, &kLinear};
   return kAll;
 }
 

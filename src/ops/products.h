@@ -34,10 +34,15 @@ extern const Operator kFusedLinear;
 
 /// The operands of kFusedLinear by name. `matrix` and `bias` are float32 even if x is of a half type.
 struct FusedLinear {
+  /// Only an addend may be overwritten, so `other` has two positions.
+  enum Position : uint8_t { kInput, kMatrix, kBias, kAddend, kLateOperand, kZeroPoint, kScale };
+
   Tensor x;
   Tensor matrix;  ///< [depth, columns], or that packed.
   Tensor bias;
-  Tensor other;  ///< Of the result's type; joins as the attributes say.
+  Tensor other;       ///< Of the result's type; joins as the attributes say.
+  Tensor zero_point;  ///< If it is defined, the operator is kIntegerLinear.
+  Tensor scale;
   FusedLinearAttrs attrs;
 
   static FusedLinear of(Operands in, const Attributes& attrs);

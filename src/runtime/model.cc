@@ -34,7 +34,8 @@ void require_all(const std::vector<TensorInfo>& infos, TensorList in) {
 std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options) {
   require(options.memory_limit >= 0, "memory_limit: expected a number of bytes, found {}",
           options.memory_limit);
-  require(options.precision == Precision::kFloat32, "precision: bf16 is not supported; expected f32");
+  require(options.precision == Precision::kFloat32 || options.optimize,
+          "precision: bf16 needs optimisation, since a graph run as written keeps its own precision");
   const Stopwatch preparing;
   const ThreadLimit limit(options.threads);
   const ScopedValue eager(modes(), Modes{.grad_enabled = false});

@@ -169,3 +169,15 @@ def test_special_values_spread_as_in_the_plain_graph(spelling, operand, special)
         feeds[operand][1, 2, 5, 3] = special
 
     operators_of(spelling, spoil)
+
+
+@pytest.mark.parametrize(("sources", "products"), [("qqq", 1), ("qkk", 2), ("qkv", 3)])
+def test_projections_of_one_input_merge(sources, products):
+    def spelling(g):
+        random = np.random.default_rng(1)
+        q, k, v = (g.MatMul(x, random.standard_normal((D, 12), np.float32) / 3) for x in sources)
+        q, v = g.Mul(q, 0.5), g.Add(v, random.standard_normal(12, np.float32))
+        q, k, v = (g.Transpose(g.Reshape(x, [B * H, -1, 3, 4]), perm=[0, 2, 1, 3]) for x in (q, k, v))
+        return g.attend(g.MatMul(q, g.Transpose(k, perm=[0, 1, 3, 2])), v)
+
+    assert operators_of(spelling).count("fused_linear") == products

@@ -1,5 +1,6 @@
 """Products with constant matrices take in what follows them, and only that."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from onnx.helper import make_node as node
@@ -92,7 +93,7 @@ def test_a_product_that_is_also_an_output_stays():
 
 
 def test_halves_are_packed_and_doubles_are_not():
-    assert after_product(("Add", ".", "b"), dtype=np.float16) == ["fused_linear"]
+    assert after_product(("Add", ".", "b"), dtype=np.float16) == ["copy", "fused_linear", "copy"]
     assert after_product(("Add", ".", "b"), dtype=np.float64) == ["matmul", "add"]
 
 
@@ -143,3 +144,21 @@ def test_a_wrong_depth_is_refused():
     )
     with pytest.raises(ebb.Error, match=r"cannot multiply \[2,4\] by \[5,9\]"):
         ebb.load(proto.SerializeToString()).run({"x": noise(2, 4)})
+
+
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"), [(1, 1, 3), (7, 37, 70), (50, 1027, 130), (131, 64, 64)]
+)
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_bf16_rounds_the_operands_and_nothing_else(rows, depth, columns, transposed):
+    x, w, b = noise(rows, depth), noise(depth, columns), noise(columns)
+    x[rows // 2, -1] = np.uint32(0x7F800001).view(np.float32) if rows > 1 else 1  # Truncated, it is no NaN.
+    feeds = {"x": x.T.copy() if transposed else x}
+    gemm = node("Gemm", ["x", "w", "b"], ["y"], transA=transposed, transB=transposed)
+    proto = small_model(
+        [gemm], {"x": ("float32", feeds["x"].shape)}, weights={"w": w.T if transposed else w, "b": b}
+    )
+    found = ebb.load(proto.SerializeToString(), precision="bf16").run(feeds)["y"]
+    with np.errstate(invalid="ignore"):
+        x, w = (operand.astype(ml_dtypes.bfloat16).astype(np.float64) for operand in (x, w))
+        np.testing.assert_allclose(found, x @ w + b, atol=1e-4)

@@ -7,6 +7,8 @@
 #include "kernels/paired.h"
 #include "ops/apply.h"
 #include "ops/binary.h"
+#include "ops/copy.h"
+#include "ops/integer_products.h"
 #include "ops/normalization.h"
 #include "ops/products.h"
 #include "ops/unary.h"
@@ -42,18 +44,22 @@ class Product {
  public:
   explicit Product(const Tensor& y) : shape_(y.shape()) {
     const Node* reshaping = fusible(y, kReshape);
-    const Node* node = fusible(reshaping ? reshaping->inputs[0] : y, kFusedLinear);
+    const Tensor& result = reshaping ? reshaping->inputs[0] : y;
+    const Node* node = fusible(result, kFusedLinear);
+    if (!node && y.dtype() == DType::kFloat32) node = fusible(result, kIntegerLinear);
     if (node && y.rank() > 0 && y.extent(-1) == node->outputs[0].extent(-1)) {
       linear = FusedLinear::of(node->inputs, node->attrs);
     }
   }
 
-  explicit operator bool() const { return linear.x.defined() && linear.attrs.packing == Packing::kNone; }
+  explicit operator bool() const { return linear.x.defined(); }
   /// True while nothing but sums has been taken in.
   bool is_additive() const {
     return linear.attrs.activation.kind == Activation::kNone && linear.attrs.join == Join::kAddBefore;
   }
-  bool is_scalable() const { return is_additive() && !linear.other; }
+  bool is_scalable() const {
+    return is_additive() && !linear.other && linear.attrs.packing == Packing::kNone;
+  }
 
   /// `factor` is a constant with one element, or one for each column.
   void scale(const Tensor& factor) {
@@ -81,9 +87,7 @@ class Product {
   Shape shape_;
 };
 
-bool is_row_constant(const Tensor& x) {
-  return is_constant(x) && (x.rank() == 0 || x.shape().numel() == x.extent(-1));
-}
+bool is_row(const Tensor& x) { return x.rank() == 0 || x.shape().numel() == x.extent(-1); }
 Tensor as_row(const Tensor& x) { return as_float(reshape(x, {x.shape().numel()})); }
 
 // Moving any other scalar into the weights could overflow them, or turn an infinity into NaN.
@@ -99,7 +103,7 @@ Tensors fuse_arithmetic(const Node& node, size_t side) {
   if (!product || y.shape() != node.outputs[0].shape()) return {};
   FusedLinear& linear = product.linear;
 
-  if (is_row_constant(operand)) {
+  if (is_constant(operand) && is_row(operand)) {
     if ((node.is(kAdd) || node.is(kSub)) && product.is_additive()) {
       product.shift(node.is(kAdd) ? as_row(operand) : -as_row(operand));
       return product.emit();
@@ -130,6 +134,23 @@ Tensors fuse_batch_norm(const Node& node) {
   return product.emit();
 }
 
+// Integer sums are converted and then scaled, by a factor that need not be constant.
+Tensors fuse_dequantization(const Node& node) {
+  for (const size_t side : {0, 1}) {
+    const Tensor& y = node.inputs[side];
+    const Tensor& factor = node.inputs[1 - side];
+    const Node* conversion = fusible(y, kCopy);
+    const Node* product = conversion ? fusible(conversion->inputs[0], kIntegerLinear) : nullptr;
+    if (!product || y.dtype() != DType::kFloat32 || y.shape() != node.outputs[0].shape() || !is_row(factor))
+      continue;
+    FusedLinear linear = FusedLinear::of(product->inputs, product->attrs);
+    if (linear.scale) continue;
+    linear.scale = factor;
+    return {linear()};
+  }
+  return {};
+}
+
 Tensors fuse_epilogue(const Node& node) {
   if (node.is(kBatchNorm)) return fuse_batch_norm(node);
   if (node.is(kSub) || node.is(kDiv)) return fuse_arithmetic(node, 0);
@@ -153,7 +174,9 @@ Tensors pack_weights(const Node& node, const PassOptions& options) {
     linear.matrix = transpose(contiguous(transpose(linear.matrix, 0, 1)), 0, 1);
   } else {
     const bool pairs = options.winograd && kernels::pairing_pays(linear.attrs.depth, linear.attrs.columns);
-    linear.attrs.packing = pairs ? Packing::kPaired : Packing::kPanels;
+    linear.attrs.packing = options.precision == Precision::kBFloat16 ? Packing::kBFloat16
+                           : pairs                                   ? Packing::kPaired
+                                                                     : Packing::kPanels;
     linear.matrix = apply(kPackMatrix, {linear.matrix}, PackAttrs{linear.attrs.packing});
   }
   return {linear()};
@@ -162,8 +185,10 @@ Tensors pack_weights(const Node& node, const PassOptions& options) {
 }  // namespace
 
 void fuse_linear(Graph& graph, const PassOptions& options) {
-  rewrite(graph, [](const Node& node) { return start_fusing(node); });
+  rewrite(graph,
+          [](const Node& node) { return node.is(kMul) ? fuse_dequantization(node) : start_fusing(node); });
   rewrite(graph, [](const Node& node) { return fuse_epilogue(node); });
+  merge_projections(graph);
   rewrite(graph, [&](const Node& node) { return pack_weights(node, options); });
   merge_common_code(graph);  // Layers that share weights share the packed ones too.
 }

@@ -58,6 +58,9 @@ void fuse_attention(Graph& graph);
 /// Packs the constant matrices of products, and fuses the scales, biases, activations and residuals after
 /// them.
 void fuse_linear(Graph& graph, const PassOptions& options);
+/// A step of `fuse_linear`: computes attention's query, key and value in one product where they share an
+/// input.
+void merge_projections(Graph& graph);
 
 /// Makes one tiled pass of connected elementwise operators.
 void fuse_elementwise_chains(Graph& graph);

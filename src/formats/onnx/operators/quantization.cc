@@ -1,8 +1,9 @@
 #include "ebb/ops/products.h"
+#include "ebb/ops/reduction.h"
 #include "formats/onnx/operators/common.h"
 #include "formats/onnx/operators/convolution.h"
 #include "formats/onnx/tensors.h"
-#include "ops/reduction.h"
+#include "ops/integer_products.h"
 
 namespace ebb::onnx {
 namespace {
@@ -49,8 +50,8 @@ Tensor of_columns(const Tensor& parameter, const Tensor& b) {
   return parameter && parameter.rank() < 2 ? spread(parameter, b, -1) : parameter;
 }
 
-/// The int32 product of two 8-bit operands. It runs on the float32 kernels, in stretches short enough to be
-/// exact.
+/// The int32 product of two 8-bit operands. The forms that have no integer kernel run on the float32
+/// kernels, in stretches short enough to be exact.
 Tensor integer_product(const Tensor& a, const Tensor& a_zero, const Tensor& b, const Tensor& b_zero) {
   constexpr int64_t kMostStretches = 256;
   require(item_size(a.dtype()) == 1 && item_size(b.dtype()) == 1, "expected 8-bit operands, found {} and {}",
@@ -58,6 +59,7 @@ Tensor integer_product(const Tensor& a, const Tensor& a_zero, const Tensor& b, c
   const int64_t depth_axis = axis_of(b, b.rank() == 1 ? 0 : -2);
   const Dim depth = b.extent(depth_axis);
   require(may_equal(a.extent(-1), depth), "cannot multiply {} by {}", a.shape(), b.shape());
+  if (Tensor sums = try_integer_matmul(a, a_zero, b, b_zero)) return sums;
   const bool in_stretches = depth.is_static() && depth.value() <= kExactTerms * kMostStretches;
   const DType dtype = in_stretches ? DType::kFloat32 : DType::kFloat64;
   const Tensor left = centred(a, of_rows(a_zero, a), dtype);
@@ -82,12 +84,8 @@ struct Quantized {
 
 /// As uint8, over a range that covers x and zero.
 Quantized quantize_dynamically(const Tensor& x) {
-  const ReduceAttrs everything{axes_between(0, x.rank())};
-  const Tensor least = minimum(apply(kAmin, {x}, everything), 0);
-  const Tensor range = maximum(apply(kAmax, {x}, everything), 0) - least;
-  const Tensor scale = where(eq(range, 0), 1, range / 255);
-  const Tensor zero_point = quantize(-least / scale, {}, {DType::kUInt8}).tensor;
-  return {quantize(x / scale, zero_point, {DType::kUInt8}).tensor, scale, zero_point};
+  const Tensors parts = apply_all(kQuantizeDynamically, {to(x, DType::kFloat32)});
+  return {parts[0], parts[1], parts[2]};
 }
 
 Tensor spread_as_told(const Context& node, size_t index) {

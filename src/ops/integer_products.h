@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ops/operator.h"
+
+// The operators of dynamically quantised models. Only importers and passes make them.
+namespace ebb {
+
+/// A matrix of bytes and its optional zero points, of its dtype, as panels for the active instruction set.
+extern const Operator kPackBytes;
+
+/// kFusedLinear for a uint8 x and packed bytes, with two more inputs: x's zero point, and a float32 scale
+/// with one element or one for each column. Without the scale there is no epilogue, and the result is int32.
+extern const Operator kIntegerLinear;
+
+/// Float32 x to uint8 values, their scale and their zero point, over a range that covers x and zero.
+extern const Operator kQuantizeDynamically;
+
+/// (a - a_zero) (b - b_zero) in int32, from operands of one byte. `b` is a matrix of known sizes. `a_zero`
+/// has one element and `b_zero` one, or one for each column; either may be undefined. For other forms the
+/// result is undefined.
+Tensor try_integer_matmul(const Tensor& a, const Tensor& a_zero, const Tensor& b, const Tensor& b_zero);
+
+}  // namespace ebb
