@@ -28,64 +28,61 @@ HWY_INLINE RowRange range_of(const std::byte* row, int64_t width) {
   return range;
 }
 
-// Walks the ids some way ahead of the sums, from bag to bag, asking for their rows.
-class Lookahead {
- public:
-  Lookahead(const Table& table, const Bags& bags, int64_t begin, int64_t end)
-      : table_(table), bags_(bags), row_bytes_(table.row_bytes()), next_bag_(begin), end_(end) {
-    for (int64_t i = prefetch_distance(row_bytes_); i > 0; --i) advance();
-  }
-
-  HWY_INLINE void advance() {
-    for (; left_ == 0; ++next_bag_) {
-      if (next_bag_ == end_) return;
-      ids_ = bags_.ids_of(next_bag_);
-      left_ = bags_.length_of(next_bag_);
-      position_ = 0;
-    }
-    --left_;
-    prefetch_row(table_.data + ids_.wrapped(position_++, table_.rows) * row_bytes_, row_bytes_);
-  }
-
- private:
-  const Table& table_;
-  const Bags& bags_;
-  int64_t row_bytes_;
-  int64_t next_bag_;
-  int64_t end_;
-  Indices ids_{};
-  int64_t position_ = 0;
-  int64_t left_ = 0;
+// The ids whose rows to ask for while a bag's own are summed, one for one.
+struct Lookahead {
+  Indices ids{};
+  int64_t count = 0;
 };
 
-struct Bag {
-  Indices ids;
-  int64_t length;
-  const float* weights;
-  int64_t skipped;
-  bool mean;
+// Some bags, out of a longer range that ends at `last`.
+struct Group {
+  const Table& table;
+  const Bags& bags;
+  int64_t begin;
+  int64_t end;
+  int64_t last;
+  int64_t ids_ahead;  ///< Zero if the table stays in the cache.
+  int64_t bags_ahead;
   float* out;
-  Lookahead* lookahead;  ///< Null if the table stays in the cache.
+  int64_t out_stride;
+
+  HWY_INLINE Lookahead lookahead(int64_t bag) const {
+    if (ids_ahead == 0) return {};
+    if (bags.bounds) {
+      const int64_t left = bags.bounds[last] - bags.bounds[bag] - ids_ahead;
+      return left > 0 ? Lookahead{bags.ids_of(bag).from(ids_ahead), left} : Lookahead();
+    }
+    if (bags.length > 4 * ids_ahead) return {bags.ids_of(bag).from(ids_ahead), bags.length - ids_ahead};
+    return bag + bags_ahead < last ? Lookahead{bags.ids_of(bag + bags_ahead), bags.length} : Lookahead();
+  }
 };
 
-// Pools as many groups of kVectors vectors as fit from `column` on, each in registers. Returns where it
-// stopped.
+// Pools kVectors vectors of columns, in registers.
 template <class T, int kVectors, class D>
-HWY_INLINE int64_t pool_columns(D d, const Table& table, const Bag& bag, int64_t column) {
+HWY_NOINLINE void pool_columns(D d, const Group& group, int64_t column) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
+  const Table table = group.table;
   const int64_t row_bytes = table.row_bytes();
-  for (; column + kVectors * kLanes <= table.width; column += kVectors * kLanes) {
+  const int64_t skipped = group.bags.skipped;
+  for (int64_t bag = group.begin; bag < group.end; ++bag) {
+    const Indices ids = group.bags.ids_of(bag);
+    const int64_t length = group.bags.length_of(bag);
+    const float* weights = group.bags.weights_of(bag);
+    const Lookahead ahead = column == 0 ? group.lookahead(bag) : Lookahead();
     hn::Vec<D> sums[kVectors];
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(d);
     float bias = 0;
-    int64_t count = 0;
-    for (int64_t i = 0; i < bag.length; ++i) {
-      if (bag.lookahead && column == 0) bag.lookahead->advance();
-      const int64_t id = bag.ids.wrapped(i, table.rows);
-      if (id == bag.skipped) continue;
+    int64_t count = length;
+    for (int64_t i = 0; i < length; ++i) {
+      if (i < ahead.count) prefetch_row(table.data + ahead.ids.wrapped(i, table.rows) * row_bytes, row_bytes);
+      const int64_t id = ids.wrapped(i, table.rows);
+      if (HWY_UNLIKELY(id == skipped)) {
+        --count;
+        continue;
+      }
       const std::byte* row = table.data + id * row_bytes;
-      float weight = bag.weights ? bag.weights[i] : 1;
+      float weight = weights ? weights[i] : 1;
       if constexpr (std::is_same_v<T, uint8_t>) {
         const RowRange range = range_of(row, table.width);
         bias += weight * range.bias;
@@ -96,40 +93,37 @@ HWY_INLINE int64_t pool_columns(D d, const Table& table, const Bag& bag, int64_t
       for (int v = 0; v < kVectors; ++v) {
         sums[v] = hn::MulAdd(load_as_float(d, values + v * kLanes), hn::Set(d, weight), sums[v]);
       }
-      ++count;
     }
-    const float factor = bag.mean && count > 0 ? 1 / static_cast<float>(count) : 1;
+    const float factor = group.bags.mean && count > 0 ? 1 / static_cast<float>(count) : 1;
+    float* out = group.out + bag * group.out_stride + column;
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) {
-      hn::StoreU(hn::Mul(hn::Add(sums[v], hn::Set(d, bias)), hn::Set(d, factor)), d,
-                 bag.out + column + v * kLanes);
+      hn::StoreU(hn::Mul(hn::Add(sums[v], hn::Set(d, bias)), hn::Set(d, factor)), d, out + v * kLanes);
     }
   }
-  return column;
+}
+
+// Covers the columns from `column` on with blocks of kWidth, and what is left with ever narrower ones.
+template <class T, int64_t kWidth>
+HWY_INLINE void pool_blocks(const Group& group, int64_t column) {
+  constexpr int64_t kLanes = std::min(kWidth, lanes::kCount);
+  for (; column + kWidth <= group.table.width; column += kWidth) {
+    pool_columns<T, kWidth / kLanes>(hn::CappedTag<float, kLanes>(), group, column);
+  }
+  if constexpr (kWidth > 1) pool_blocks<T, kWidth / 2>(group, column);
 }
 
 template <class T>
 void pool_typed(const Table& table, const Bags& bags, int64_t begin, int64_t end, float* out,
                 int64_t out_stride) {
-  const bool prefetches = table.rows * table.row_bytes() > kStaysCached;
-  Lookahead lookahead(table, bags, begin, prefetches ? end : begin);
-  for (int64_t b = begin; b < end; ++b) {
-    const Bag bag{bags.ids_of(b),
-                  bags.length_of(b),
-                  bags.weights_of(b),
-                  bags.skipped,
-                  bags.mean,
-                  out + b * out_stride,
-                  prefetches ? &lookahead : nullptr};
-    int64_t column = pool_columns<T, 8>(lanes::Tag(), table, bag, 0);
-    column = pool_columns<T, 4>(lanes::Tag(), table, bag, column);
-    column = pool_columns<T, 2>(lanes::Tag(), table, bag, column);
-    column = pool_columns<T, 1>(lanes::Tag(), table, bag, column);
-    if constexpr (lanes::kCount > 8)
-      column = pool_columns<T, 1>(hn::CappedTag<float, 8>(), table, bag, column);
-    if constexpr (lanes::kCount > 4)
-      column = pool_columns<T, 1>(hn::CappedTag<float, 4>(), table, bag, column);
-    if constexpr (lanes::kCount > 1) pool_columns<T, 1>(hn::CappedTag<float, 1>(), table, bag, column);
+  constexpr int64_t kGroup = 8;  // Few enough that a second block of columns finds their rows still cached.
+  const int64_t row_bytes = table.row_bytes();
+  const int64_t distance = table.rows * row_bytes > kStaysCached ? prefetch_distance(row_bytes) : 0;
+  Group group{table, bags,      begin, begin, end, distance, distance / std::max<int64_t>(bags.length, 1) + 1,
+              out,   out_stride};
+  for (; group.begin < end; group.begin = group.end) {
+    group.end = std::min(end, group.begin + kGroup);
+    pool_blocks<T, 8 * lanes::kCount>(group, 0);
   }
 }
 

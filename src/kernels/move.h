@@ -59,11 +59,13 @@ void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, 
 inline constexpr int64_t kStaysCached = 256 << 10;
 
 /// Asks for the cache lines of a row that is about to be used.
-inline void prefetch_row(const std::byte* row, int64_t bytes) {
+[[gnu::always_inline]] inline void prefetch_row(const std::byte* row, int64_t bytes) {
   // Past the first few lines, the hardware has seen the pattern.
-  const int64_t wanted = bytes < 1024 ? bytes : 1024;
-  for (int64_t offset = 0; offset < wanted; offset += 64) __builtin_prefetch(row + offset);
-  if (wanted > 0) __builtin_prefetch(row + wanted - 1);
+  const uintptr_t end = reinterpret_cast<uintptr_t>(row) + (bytes < 1024 ? bytes : 1024);
+  for (uintptr_t line = reinterpret_cast<uintptr_t>(row) / 64 * 64; line < end; line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(line));  // NOLINT(performance-no-int-to-ptr)
+    asm volatile("");                                         // Or GCC deletes the loop, as having no effect.
+  }
 }
 
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.

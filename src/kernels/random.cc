@@ -88,7 +88,7 @@ HWY_INLINE Floats to_floats(Words words) {
 }
 
 void make_uniform(RandomKey key, int64_t first, int64_t count, int bits, float* out) {
-  const Floats unit = lanes::splat(std::ldexp(1.0F, -bits));
+  const Floats unit = lanes::splat(1 / static_cast<float>(1 << bits));
   HWY_ALIGN uint32_t words[kRandomGroup];
   for (int64_t done = 0; done < count; done += kRandomGroup) {
     make_words(key, first + done, kRandomGroup, words);

@@ -99,7 +99,12 @@ Tensor full(const Shape& shape, const Scalar& value, std::optional<DType> dtype)
     require(fits || (!is_floating(value.dtype()) && item_size(type) == 8), "full: {} does not fit in {}",
             number, type);
   }
-  if (modes().tracer) return uniform_value(shape, value, type);
+  if (modes().tracer) {
+    Tensor traced = uniform_value(shape, value, type);
+    // The trace made it, and so may change it in place.
+    if (traced.has_data()) traced.impl().storage->folded = true;
+    return traced;
+  }
   Tensor result = Tensor::allocate(type, shape.values());
   copy_elements(scalar_tensor(value, type), result);
   return result;

@@ -191,6 +191,8 @@ def test_the_choice_follows_shapes_and_consumers():
     assert copies((512, 32))
     assert not copies((1, 32))
     assert not copies((16, 4, 1024))
+    assert copies((256, 8, 4))
+    assert not copies((256, 8, 4), lambda g, piece: piece)
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)

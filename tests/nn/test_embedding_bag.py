@@ -4,6 +4,7 @@ import copy
 import pickle
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 
@@ -230,3 +231,31 @@ def test_rules_that_need_every_row_refuse(make, message):
     bag(ebb.tensor([[1]])).sum().backward()
     with pytest.raises(ebb.Error, match=message):
         make(bag.parameters()).step()
+
+
+@pytest.mark.parametrize("storage", ["float32", "float16", "uint8"])
+@pytest.mark.parametrize(
+    "options", [{"mode": "sum"}, {"mode": "mean", "padding_idx": 1}, {"mode": "max"}], ids=str
+)
+def test_bags_compile_and_export(storage, options, tmp_path):
+    bag = ebb.nn.EmbeddingBag(300, 6, storage=storage, **options)
+
+    def pool(ids, offsets, lengths, matrix):
+        return ebb.cat([bag(ids, offsets), bag(ids, lengths=lengths), bag(matrix)], 1)
+
+    def inputs(count):
+        rng = np.random.default_rng(count)
+        arrays = [*random_bags(rng, 7, count), rng.integers(7, size=(count, 3))]
+        return dict(zip(names, arrays, strict=True))
+
+    names = ["ids", "offsets", "lengths", "matrix"]
+    axes = {name: {0: "count" if name == "ids" else "batch"} for name in names}
+    examples, feeds = tuple(map(ebb.tensor, inputs(2).values())), inputs(30)
+    ebb.export(pool, examples, tmp_path / "bags.onnx", input_names=names, dynamic_axes=axes)
+    expected = pool(*map(ebb.tensor, feeds.values())).detach().numpy()
+    for found in (
+        onnxruntime.InferenceSession(tmp_path / "bags.onnx").run(None, feeds)[0],
+        ebb.load(tmp_path / "bags.onnx").run(feeds)["output"],
+        ebb.compile(pool, examples, input_names=names, dynamic_axes=axes).run(feeds)["output"],
+    ):
+        np.testing.assert_allclose(found, expected, atol=1e-5, strict=True)

@@ -2,6 +2,7 @@
 
 #include "ebb/ops/creation.h"
 #include "formats/onnx_export/conversion.h"
+#include "formats/onnx_export/embedding.h"
 
 namespace ebb::onnx_export {
 namespace {
@@ -31,7 +32,8 @@ Name Conversion::range(const Dim& start, const Dim& length, int64_t step) const 
   return writer.add("Range", {scalar(start), scalar(start + length * step), scalar(step)});
 }
 
-void write_model(const Graph& graph, const NamedTensors& named, const std::string& path) {
+void write_model(Graph graph, const NamedTensors& named, const std::string& path) {
+  spell_out_embeddings(graph);
   Writer writer(graph, named);
   for (const auto& node : graph.nodes) {
     const Names names = convert({writer, *node});

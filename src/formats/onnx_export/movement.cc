@@ -79,7 +79,12 @@ Results slice_scatter(C c) {
 
 Results scatter(C c) {
   const auto& [axis, combine] = c.attrs<ScatterAttrs>();
-  return c("ScatterElements", c.all_in(), {{"axis", axis}, reduction_of(combine)});
+  return c("ScatterElements", {c.in(0), c.in(1), c.in(2)}, {{"axis", axis}, reduction_of(combine)});
+}
+
+Results wrap_index(C c) {
+  const auto& [shape, axis] = c.attrs<WrapIndexAttrs>();
+  return c("Mod", {c.in(0, DType::kInt64), c("Squeeze", {c.sizes({shape[axis]})})});
 }
 
 Results arange(C c) {
@@ -141,6 +146,7 @@ constexpr Converter kConverters[] = {
        return update_along(c, c.in(1, DType::kInt64), c.input(1).rank(), c.in(2), c.attrs<ScatterAttrs>());
      }},
     {"scatter", scatter},
+    {"wrap_index", wrap_index},
     {"nonzero",
      [](C c) -> Results {
        return c.input().rank() == 0

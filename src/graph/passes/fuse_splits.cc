@@ -21,12 +21,19 @@ void add(PieceReaders& total, const PieceReaders& more) {
   total.computing += more.computing;
 }
 
+// Products and convolutions read their operands at any strides, in a time that their arithmetic hides.
+bool multiplies(const Node& node) {
+  const SmallVector<bool, 8> is_weight(node.inputs.size(), false);
+  return node.op->cost && node.op->cost({node.inputs, node.outputs, node.attrs, is_weight}).macs != 0;
+}
+
 // The readers of every value, through any views of it.
 std::unordered_map<const Value*, PieceReaders> find_readers(const Graph& graph) {
   std::unordered_map<const Value*, PieceReaders> readers;
   for (const auto& [name, x] : graph.outputs) ++readers[value_of(x)].moving;
   for (auto next = graph.nodes.rbegin(); next != graph.nodes.rend(); ++next) {
     const Node& node = **next;
+    const bool is_product = multiplies(node);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       PieceReaders& of_input = readers[value_of(node.inputs[i])];
       if (node.op->view) {
@@ -35,7 +42,7 @@ std::unordered_map<const Value*, PieceReaders> find_readers(const Graph& graph) 
         ++of_input.dense;
       } else if (node.is(kLookups)) {
         of_input.moving += i % 2 == 0;  // Ids cost nothing beside the rows that they name.
-      } else {
+      } else if (!is_product) {
         ++(node.is(kConcat) || node.is(kCopy) ? of_input.moving : of_input.computing);
       }
     }
