@@ -61,21 +61,31 @@ struct Group {
 template <class T, int kVectors, class D>
 HWY_NOINLINE void pool_columns(D d, const Group& group, int64_t column) {
   constexpr int64_t kLanes = hn::MaxLanes(D());
+  constexpr int64_t kBytes = kVectors * kLanes * sizeof(T);
   const Table table = group.table;
   const int64_t row_bytes = table.row_bytes();
   const int64_t skipped = group.bags.skipped;
+  const int64_t first_byte = column * int64_t{sizeof(T)};
+  // The block may end in one more line. An 8-bit one also needs the range at the end of its row.
+  const int64_t last_byte = (std::is_same_v<T, uint8_t> ? row_bytes : first_byte + kBytes) - 1;
+  const bool straddles = (reinterpret_cast<uintptr_t>(table.data) | row_bytes) % 64 != 0;
   for (int64_t bag = group.begin; bag < group.end; ++bag) {
     const Indices ids = group.bags.ids_of(bag);
     const int64_t length = group.bags.length_of(bag);
     const float* weights = group.bags.weights_of(bag);
-    const Lookahead ahead = column == 0 ? group.lookahead(bag) : Lookahead();
+    const Lookahead ahead = group.lookahead(bag);
     hn::Vec<D> sums[kVectors];
 #pragma GCC unroll 8
     for (int v = 0; v < kVectors; ++v) sums[v] = hn::Zero(d);
     float bias = 0;
     int64_t count = length;
     for (int64_t i = 0; i < length; ++i) {
-      if (i < ahead.count) prefetch_row(table.data + ahead.ids.wrapped(i, table.rows) * row_bytes, row_bytes);
+      if (i < ahead.count) {
+        const std::byte* coming = table.data + ahead.ids.wrapped(i, table.rows) * row_bytes;
+#pragma GCC unroll 8
+        for (int64_t line = 0; line < kBytes; line += 64) __builtin_prefetch(coming + first_byte + line);
+        if (straddles) __builtin_prefetch(coming + last_byte);
+      }
       const int64_t id = ids.wrapped(i, table.rows);
       if (HWY_UNLIKELY(id == skipped)) {
         --count;
@@ -116,7 +126,7 @@ HWY_INLINE void pool_blocks(const Group& group, int64_t column) {
 template <class T>
 void pool_typed(const Table& table, const Bags& bags, int64_t begin, int64_t end, float* out,
                 int64_t out_stride) {
-  constexpr int64_t kGroup = 8;  // Few enough that a second block of columns finds their rows still cached.
+  constexpr int64_t kGroup = 8;  // So that the blocks of one row are read close together in time.
   const int64_t row_bytes = table.row_bytes();
   const int64_t distance = table.rows * row_bytes > kStaysCached ? prefetch_distance(row_bytes) : 0;
   Group group{table, bags,      begin, begin, end, distance, distance / std::max<int64_t>(bags.length, 1) + 1,

@@ -95,6 +95,21 @@ void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, 
             row_bytes);
 }
 
+// There is at least one vector of them.
+template <class T>
+bool extremes_within(const std::byte* data, int64_t count, int64_t low, int64_t high) {
+  const hn::ScalableTag<T> d;
+  const int64_t lanes = hn::Lanes(d);
+  const auto* values = reinterpret_cast<const T*>(data);
+  auto least = hn::LoadU(d, values + count - lanes);
+  auto most = least;
+  for (int64_t i = 0; i + lanes < count; i += lanes) {
+    least = hn::Min(least, hn::LoadU(d, values + i));
+    most = hn::Max(most, hn::LoadU(d, values + i));
+  }
+  return hn::GetLane(hn::MinOfLanes(d, least)) >= low && hn::GetLane(hn::MaxOfLanes(d, most)) < high;
+}
+
 Tile transposed(const Tile& t) {
   return {
       t.from, t.from_column_stride, t.from_row_stride, t.to, t.to_column_stride, t.to_row_stride, t.columns,
@@ -262,6 +277,11 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace ebb::kernels {
+
+bool all_dense_within(Indices indices, int64_t count, int64_t low, int64_t high) {
+  return (indices.wide ? EBB_DISPATCH(extremes_within<int64_t>) : EBB_DISPATCH(extremes_within<int32_t>))(
+      indices.data, count, low, high);
+}
 
 void move_tile(const Tile& tile, int64_t item_size) {
   static const auto kernel = EBB_DISPATCH(move_tile);

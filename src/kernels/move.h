@@ -36,8 +36,13 @@ struct Indices {
   Indices from(int64_t first) const { return {data + first * stride, stride, wide}; }
 };
 
+/// `all_within` for 32 or more indices that lie next to each other.
+bool all_dense_within(Indices indices, int64_t count, int64_t low, int64_t high);
+
 /// True if `count` indices are all in [low, high).
 inline bool all_within(Indices indices, int64_t count, int64_t low, int64_t high) {
+  if (count >= 32 && indices.stride == (indices.wide ? 8 : 4))
+    return all_dense_within(indices, count, low, high);
   // One unsigned comparison tests both ends, and the loop has no early exit to mispredict.
   const uint64_t span = static_cast<uint64_t>(high) - static_cast<uint64_t>(low);
   bool outside = false;
@@ -69,6 +74,6 @@ inline constexpr int64_t kStaysCached = 256 << 10;
 }
 
 /// How many rows ahead to prefetch: enough lines in flight to cover the latency of memory.
-constexpr int64_t prefetch_distance(int64_t row_bytes) { return 4 + 4096 / (row_bytes + 64); }
+constexpr int64_t prefetch_distance(int64_t row_bytes) { return 4 + 8192 / (row_bytes + 64); }
 
 }  // namespace ebb::kernels

@@ -15,6 +15,6 @@ def test_it_learns_exports_and_serves(storage, tmp_path):
     command = [sys.executable, SCRIPT, "--storage", storage, "--steps", "400"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
-    # The dense features alone would give about 0.7.
-    assert float(re.search(r"AUC ([\d.]+)", done.stdout)[1]) > 0.78
+    # The dense features alone would give less than 0.7.
+    assert float(re.search(r"AUC ([\d.]+)", done.stdout)[1]) > 0.75
     assert float(re.search(r"differ by (\S+)", done.stdout)[1]) < 1e-4

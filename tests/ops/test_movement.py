@@ -188,6 +188,16 @@ def test_scatters_give_the_same_bits_on_any_threads():
         ebb.set_num_threads(before)
 
 
+@pytest.mark.parametrize("dtype", [ebb.int32, ebb.int64])
+@pytest.mark.parametrize("count", [31, 32, 45, 20_001])
+def test_a_stray_index_is_found_wherever_it_is(dtype, count):
+    for position, value in itertools.product({0, 17, count - 9, count - 1}, (3, -4)):
+        index = ebb.full((count,), -3, dtype=dtype)
+        index[position] = value
+        with pytest.raises(ebb.Error, match=rf"index {value} at position \[{position}\]"):
+            ebb.zeros(3).index_select(0, index)
+
+
 X = ebb.zeros(3, 4)
 STRAY = ebb.tensor([[0, 1], [4, 9]])
 
