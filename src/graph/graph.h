@@ -44,6 +44,8 @@ struct Graph {
   NamedTensors inputs;
   NamedTensors outputs;
   std::vector<std::unique_ptr<Node>> nodes;
+  /// The most memory that reading its file and its weights takes, besides the nodes and the weights.
+  int64_t import_bytes = 0;
   /// For a subgraph: the enclosing graph's values that its last inputs stand for.
   Tensors captures;
 };

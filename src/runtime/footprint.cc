@@ -121,7 +121,7 @@ void guard(const detail::ModelImpl& model, Program& program) {
 }  // namespace
 
 int64_t process_bytes(const Graph& graph, int threads) {
-  return kProgramBytes + kThreadBytes * threads + graph_bytes(graph);
+  return kProgramBytes + kThreadBytes * threads + graph.import_bytes + graph_bytes(graph);
 }
 
 int64_t peak_bytes(const detail::ModelImpl& model, const Plan& plan) { return Footprint(model, plan).peak(); }

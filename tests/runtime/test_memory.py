@@ -5,7 +5,8 @@ import re
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
+from onnx import TensorProto
+from onnx.helper import make_node, make_tensor
 
 import ebb
 from resident import peak_resident_bytes
@@ -37,6 +38,18 @@ def fan(width):
     )
 
 
+def typed_weight():
+    """Negative numbers take ten bytes each in a typed field."""
+    model = small_model([make_node("Gather", ["table", "ids"], ["y"])], {"ids": ("i8", ["rows"])})
+    model.graph.initializer.append(make_tensor("table", TensorProto.INT8, [10**6], np.full(10**6, -1, "i1")))
+    return model
+
+
+def unused_constants():
+    unused = {f"unused{i}": np.ones(1000, "f4") for i in range(3000)}
+    return small_model([make_node("Neg", ["x"], ["y"])], {"x": ("f4", ["rows"])}, weights=unused)
+
+
 @pytest.fixture(scope="module")
 def heavy(tmp_path_factory):
     """48 MiB of weights, and 4 KiB a row."""
@@ -54,8 +67,19 @@ def heavy(tmp_path_factory):
         (lambda: layers(32, 1500), 1, 3),
         (lambda: chain(10_000), 1, 3),
         (lambda: fan(3000), 1, 3),
+        (typed_weight, 1, 3),
+        (unused_constants, 1, 3),
     ],
-    ids=["weights", "activations", "tiny", "small constants", "nodes", "inputs and outputs"],
+    ids=[
+        "weights",
+        "activations",
+        "tiny",
+        "small constants",
+        "nodes",
+        "inputs and outputs",
+        "typed",
+        "unused",
+    ],
 )
 def test_peak_bytes_bounds_the_command(cli, tmp_path, build, rows, slack, flags):
     job = [saved(build(), tmp_path), "--dim", f"rows={rows}", *flags]

@@ -62,12 +62,15 @@ class InputShapes {
   std::unordered_set<std::string> taken_;
 };
 
+/// What a small tensor takes besides its elements, parsed and imported.
+constexpr int64_t kConstantBytes = 1024;
+
 /// Traces the main graph. A node that cannot be traced is deferred, with all that depends on it.
 class Importer {
  public:
   /// With `parameters`, trainable initializers become inputs and are listed there.
   Importer(const Source& source, Graph& graph, std::vector<Initializer>* parameters)
-      : source_(source), parameters_(parameters), walk_{read(source)}, tracer_(graph) {}
+      : source_(source), graph_(graph), parameters_(parameters), walk_{read(source)}, tracer_(graph) {}
 
   void run() {
     const GraphProto& graph = walk_.model->graph;
@@ -110,9 +113,13 @@ class Importer {
   }
 
   void add_stored_tensors(const GraphProto& graph) {
+    int64_t largest_typed = 0;
     const auto add = [&](const TensorProto& proto, const std::string& name) {
       tracer_.label(name, "Constant");
-      walk_.stored[&proto] = import_tensor(proto, name, source_, tracer_);
+      const Tensor& x = (walk_.stored[&proto] = import_tensor(proto, name, source_, tracer_)).tensor;
+      // Small tensors are read whether or not a node uses them. A typed field is held while it is decoded.
+      if (x.has_data()) graph_.import_bytes += kConstantBytes + x.impl().storage->bytes;
+      if (proto.typed_count > 0) largest_typed = std::max(largest_typed, proto.message.length);
     };
     if (parameters_) add_parameters(graph);
     for (const TensorProto& initializer : graph.initializers) {
@@ -121,6 +128,7 @@ class Importer {
     }
     std::unordered_set<const FunctionProto*> functions;
     for (const NodeProto& node : graph.nodes) for_each_stored(node, functions, add);
+    graph_.import_bytes += largest_typed;
   }
 
   bool try_to_trace(const NodeProto& node) {
@@ -171,6 +179,7 @@ class Importer {
   }
 
   const Source& source_;
+  Graph& graph_;
   std::vector<Initializer>* parameters_;
   Walk walk_;
   Tracer tracer_;
