@@ -1,5 +1,6 @@
 #include "job.h"
 
+#include "core/check.h"
 #include "formats/onnx/import.h"
 #include "inputs.h"
 #include "runtime/footprint.h"
@@ -8,6 +9,8 @@
 namespace ebb::cli {
 
 std::shared_ptr<detail::ModelImpl> open_model(const Options& options) {
+  if (const std::string_view text = warning_for(options.load); !text.empty())
+    fmt::print(stderr, "warning: {}\n", text);
   const Stopwatch opening;
   auto model = prepare_model(import_onnx(options.model), options.load);
   model->load_seconds = opening.seconds();

@@ -110,7 +110,8 @@ class Parser {
     app.add_flag_callback(
         "--no-optimize", [this] { options_.load.optimize = false; }, "Take the graph as written");
     app.add_flag_callback(
-        "--no-winograd", [this] { options_.load.winograd = false; }, "Keep to direct convolution");
+        "--no-winograd", [this] { options_.load.winograd = false; },
+        "Keep to direct convolutions and products");
     app.add_option_function<std::string>(
            "--split", [this](const std::string& mode) { options_.load.split = parse_split_mode(mode); },
            "Make the pieces of splits views or copies")

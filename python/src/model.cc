@@ -125,6 +125,9 @@ nb::dict run(const LoadedModel& loaded, nb::handle mapping) {
 }
 
 LoadedModel load_model(const nb::bytes& source, bool is_path, const LoadOptions& options) {
+  const std::string warning(warning_for(options));
+  if (!warning.empty() && PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 2) < 0)
+    throw nb::python_error();
   const std::string_view bytes(source.c_str(), source.size());
   return LoadedModel([&] {
     const nb::gil_scoped_release unlocked;

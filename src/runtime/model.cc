@@ -1,6 +1,7 @@
 #include "runtime/model.h"
 
 #include "core/check.h"
+#include "core/cpu.h"
 #include "core/parallel.h"
 #include "runtime/footprint.h"
 #include "runtime/runner.h"
@@ -61,6 +62,14 @@ Model finish_model(std::shared_ptr<detail::ModelImpl> model) {
 
 Model make_model(Graph graph, const LoadOptions& options) {
   return finish_model(prepare_model(std::move(graph), options));
+}
+
+std::string_view warning_for(const LoadOptions& options) {
+#if defined(__x86_64__)
+  if (active_isa() == Isa::kAvx512 && __builtin_cpu_supports("avx512bf16")) return {};
+#endif
+  if (options.precision != Precision::kBFloat16) return {};
+  return "bf16 is emulated here, so it saves memory but will not be faster than f32";
 }
 
 size_t input_index(const Model& model, std::string_view name) {

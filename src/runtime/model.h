@@ -22,6 +22,9 @@ Model finish_model(std::shared_ptr<detail::ModelImpl> model);
 /// Both steps.
 Model make_model(Graph graph, const LoadOptions& options);
 
+/// What a front should tell a user who loads with these options on this machine. Usually empty.
+std::string_view warning_for(const LoadOptions& options);
+
 /// The position of the input of this name. Throws if there is none.
 size_t input_index(const Model& model, std::string_view name);
 /// Inputs in the model's order. Throws if one is unknown, repeated or missing.

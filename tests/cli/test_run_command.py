@@ -116,3 +116,9 @@ def test_help_and_version(cli):
 
 def test_an_unknown_instruction_set_is_an_error(cli, model):
     assert "EBB_ISA" in cli("run", model, env=os.environ | {"EBB_ISA": "mmx"}, status=1).stderr
+
+
+def test_emulated_bfloat16_is_announced(cli, model):
+    baseline = os.environ | {"EBB_ISA": "baseline"}
+    assert "warning: bf16 is emulated" in cli("run", model, "--precision", "bf16", env=baseline).stderr
+    assert "warning" not in cli("run", model, "--precision", "f32", env=baseline).stderr
