@@ -2,6 +2,7 @@
 
 #include "ebb/ops/creation.h"
 #include "formats/onnx_export/conversion.h"
+#include "formats/onnx_export/decompose.h"
 #include "formats/onnx_export/embedding.h"
 
 namespace ebb::onnx_export {
@@ -34,6 +35,7 @@ Name Conversion::range(const Dim& start, const Dim& length, int64_t step) const 
 
 void write_model(Graph graph, const NamedTensors& named, const std::string& path) {
   spell_out_embeddings(graph);
+  decompose(graph);
   Writer writer(graph, named);
   for (const auto& node : graph.nodes) {
     const Names names = convert({writer, *node});
