@@ -17,6 +17,7 @@ REFUSED = (
     "fourier_transform",
     "multinomial",
     "pool_regions",
+    "quantize_rows",
     "random",
     "suppress_overlaps",
 )
