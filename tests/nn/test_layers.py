@@ -138,6 +138,7 @@ LAYERS = {
         ]
     },
     "Embedding(7,40)": [IDS],
+    "EmbeddingBag(7,4)": [IDS],
     "Embedding(7,4,-5)": [IDS],
     "GRUCell(8,3)": [normal(8), normal(3)],
     "GRU(8,4,2)": [SEQUENCE, normal(2, 3, 4)],
