@@ -9,7 +9,7 @@ export PYTHONPATH := $(EBB_BUILD_DIR)/python
 
 ENGINE_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-dev libzip-dev \
   libprotozero-dev nlohmann-json3-dev zlib1g-dev
-TEST_PACKAGES := python3-dev python3-venv libgmock-dev librapidcheck-dev libbenchmark-dev
+TEST_PACKAGES := openmpi-bin python3-dev python3-venv libgmock-dev librapidcheck-dev libbenchmark-dev
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)

@@ -21,6 +21,9 @@ struct Options {
   bool json = false;
   bool costs_training = false;
   train::Settings training;
+  double timeout = 600;
+  int64_t bandwidth = 1'250'000'000;
+  double latency = 50e-6;
   std::optional<std::string> output;
   std::optional<std::string> html;
   std::optional<std::string> trace;

@@ -46,9 +46,22 @@ class Parser {
         costing.add_flag("--train", options_.costs_training, "Say what training it will take");
     for (CLI::Option* option : add_training_flags(costing)) option->needs(train);
     train->excludes("--precision");
+    costing.add_option("--ranks", options_.training.ranks, "Add what so many MPI ranks would send and gain")
+        ->check(CLI::Range(1, 1 << 20))
+        ->needs(train);
+    add_value(costing, "--bandwidth", "SIZE", "Between ranks, each second; by default 1.25GB",
+              [this](const std::string& text) { options_.bandwidth = parse_bytes(text); })
+        ->needs(train);
+    costing.add_option("--latency", options_.latency, "Between ranks, in seconds; by default 50e-6")
+        ->check(CLI::Range(0.0, 60.0))
+        ->needs(train);
 
     CLI::App& training = add_command("train", "Fine-tune a model, inside a memory budget", fine_tune);
     add_training_flags(training);
+    training
+        .add_option("--timeout", options_.timeout,
+                    "Under mpirun, the seconds to wait for another rank; by default 600")
+        ->check(CLI::PositiveNumber);
     for (const char* flag : {"--data", "--loss", "--output"}) training.get_option(flag)->required();
     for (const char* flag :
          {"--input", "--dim", "--no-optimize", "--no-winograd", "--split", "--precision"}) {

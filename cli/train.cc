@@ -4,8 +4,10 @@
 #include <fstream>
 
 #include "commands.h"
+#include "core/arithmetic.h"
 #include "core/check.h"
 #include "core/parallel.h"
+#include "distributed/world.h"
 #include "inputs.h"
 #include "runtime/report/json.h"
 #include "runtime/report/text.h"
@@ -44,12 +46,13 @@ Json budget_json(const train::Budget& budget) {
 
 class Display final : public train::Listener {
  public:
-  explicit Display(bool json) : json_(json) {}
+  Display(bool json, bool is_silent) : json_(json || is_silent), is_silent_(is_silent) {}
   ~Display() override { clear_bar(); }
 
   void planned(const train::Job& job) override {
     const bool is_planned = job.obstacle().empty();
-    if (!is_planned) fmt::print(stderr, "note: training without a plan, because of {}\n", job.obstacle());
+    if (!is_planned && !is_silent_)
+      fmt::print(stderr, "note: training without a plan, because of {}\n", job.obstacle());
     if (json_) return emit("plan", {{"memory", is_planned ? budget_json(job.budget()) : Json(nullptr)}});
     if (is_planned) say(fmt::format("memory: at most {}", to_string(job.budget())));
   }
@@ -95,7 +98,8 @@ class Display final : public train::Listener {
   }
 
  private:
-  static void emit(const char* event, const Json& fields) {
+  void emit(const char* event, const Json& fields) const {
+    if (is_silent_) return;
     Json line{{"version", kReportVersion}, {"event", event}};
     line.update(fields);
     fmt::print("{}\n", line.dump(-1, ' ', true, Json::error_handler_t::replace));
@@ -126,6 +130,7 @@ class Display final : public train::Listener {
   }
 
   const bool json_;
+  const bool is_silent_;
   bool bar_shown_ = false;
   Stopwatch since_drawn_;
   std::optional<train::Progress> last_;
@@ -155,13 +160,36 @@ std::vector<Type> rows_from_dims(const Options& options, const nn::OnnxModule& m
   return rows;
 }
 
+struct Scaling {
+  int64_t bytes_sent;
+  double seconds;
+  double speed_up;
+};
+
+// A ring sends each gradient around twice, in pieces. None of that is assumed to hide behind backward.
+Scaling scaling_of(const Options& options, train::Job& job, double batch_seconds) {
+  const int ranks = options.training.ranks;
+  int64_t bytes = 0;
+  for (const train::Learner& learner : job.optimizer().learners()) bytes += learner.value.nbytes();
+  const int64_t sent = (Dim(bytes) * 2 * (ranks - 1) / ranks).value();
+  const double messages = 2.0 * (ranks - 1) * static_cast<double>(ceil_div(bytes, distributed::kPieceBytes));
+  const double seconds =
+      static_cast<double>(sent) / static_cast<double>(options.bandwidth) + messages * options.latency;
+  const double work =
+      batch_seconds * static_cast<double>(ceil_div(job.pacing().rank_rows, job.pacing().batch_rows));
+  return {sent, seconds, ranks * work / (work + seconds)};
+}
+
 }  // namespace
 
 std::string fine_tune(const Options& options) {
+  distributed::init(options.timeout);
   const ThreadLimit limit(options.load.threads);
-  const train::Settings settings = settings_of(options);
+  train::Settings settings = settings_of(options);
+  settings.ranks = distributed::get_world_size();
+  settings.rank = distributed::get_rank();
   catch_interruptions();
-  Display display(options.json);
+  Display display(options.json, settings.rank > 0);
   train::fine_tune(settings, display);
   display.finished(settings.output);
   return {};
@@ -180,23 +208,38 @@ std::string training_cost(const Options& options) {
       model, settings.loss,
       data ? train::row_types(*data, model.inputs().size() + 1) : rows_from_dims(options, model, settings));
   train::Job job(settings, model, objective,
-                 data ? data->rows() : (Dim(settings.batch) * settings.accumulate).value(),
+                 data ? data->rows() : (Dim(settings.batch) * settings.accumulate * settings.ranks).value(),
                  held_out ? held_out->rows() : 0,
                  std::max(data ? data->working_bytes() : 2 << 20, held_out ? held_out->working_bytes() : 0));
   job.require_fit();
 
   const auto [report, repeated_flops] = job.cost();
+  const Scaling scaling = scaling_of(options, job, *report.predicted_seconds);
   if (options.json) {
     Json json = Json::parse(to_json(report));
     json["memory"].update(budget_json(job.budget()));
     json["total"]["recomputed_flops"] = repeated_flops;
+    if (settings.ranks > 1) {
+      json["scaling"] = {{"ranks", settings.ranks},
+                         {"bytes_sent", scaling.bytes_sent},
+                         {"communication_seconds", scaling.seconds},
+                         {"speed_up", scaling.speed_up}};
+    }
     return json_text(json);
   }
+  const std::string ranks = settings.ranks == 1
+                                ? ""
+                                : fmt::format(
+                                      "Each of {} ranks sends {} a step, in {} by the model of a ring: "
+                                      "{:.2f} times the speed of one rank.\n",
+                                      settings.ranks, format_bytes(static_cast<double>(scaling.bytes_sent)),
+                                      format_seconds(scaling.seconds), scaling.speed_up);
   return fmt::format(
-      "{}\nThe counts and the time are those of one batch of {}, of which {}FLOP are "
-      "recomputation.\nTraining needs at most {}.\n",
-      to_string(report), *job.pacing().batch_sizes().rbegin(),
-      format_count(static_cast<double>(repeated_flops)), to_string(job.budget()));
+             "{}\nThe counts and the time are those of one batch of {}, of which {}FLOP are "
+             "recomputation.\nTraining needs at most {}.\n",
+             to_string(report), *job.pacing().batch_sizes().rbegin(),
+             format_count(static_cast<double>(repeated_flops)), to_string(job.budget())) +
+         ranks;
 }
 
 }  // namespace ebb::cli

@@ -6,7 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["core", "kernels", "ops", "autograd", "graph", "runtime", "formats", "nn", "optim", "train"]
+LAYERS = [
+    "core",
+    "kernels",
+    "ops",
+    "autograd",
+    "graph",
+    "runtime",
+    "formats",
+    "nn",
+    "optim",
+    "distributed",
+    "train",
+]
 INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 
 # Public headers that are not named after their layer. The rest of those belong to core.
@@ -15,6 +27,7 @@ PUBLIC = {
     "reversible": "autograd",
     "func": "graph",
     "model": "runtime",
+    "state": "runtime",
     "cost": "runtime",
     "profile": "runtime",
     "numpy": "formats",

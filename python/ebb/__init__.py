@@ -72,6 +72,7 @@ _LAZY = {
     "nn": None,
     "optim": None,
     "func": None,
+    "distributed": None,
     "vmap": "func",
     "save": "serialization",
     "compile": "tracing",

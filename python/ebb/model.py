@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Mapping, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -35,6 +36,28 @@ class TensorInfo(NamedTuple):
     shape: tuple[int | str, ...]
 
 
+class State:
+    """A decoder's key-value cache. Its length is the number of positions that it holds."""
+
+    def __init__(self, native: _ebb.NativeState) -> None:
+        self._native = native
+        self._lock = threading.Lock()
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, NDArray[Any]]:
+        """As `Model.run`, without the cache's inputs and outputs."""
+        with self._lock:
+            outputs: dict[str, NDArray[Any]] = self._native.run(dict(feeds))
+        return outputs
+
+    def truncate(self, length: int = 0) -> None:
+        """Forgets every position from `length` on."""
+        with self._lock:
+            self._native.truncate(length)
+
+    def __len__(self) -> int:
+        return self._native.length()
+
+
 class Model:
     """A loaded model. It is immutable, and any number of threads may run it at once."""
 
@@ -57,6 +80,10 @@ class Model:
     def run_async(self, feeds: Mapping[str, Any]) -> Future[dict[str, NDArray[Any]]]:
         """`run` on another thread. The arrays must not change until the result is ready."""
         return _callers().submit(self.run, dict(feeds))
+
+    def new_state(self, capacity: int) -> State:
+        """An empty key-value cache with room for so many positions. The model stays as it is."""
+        return State(_ebb.NativeState(self._loaded, capacity))
 
     def cost(self, shapes: Mapping[str, Sequence[int | str]] | None = None) -> dict[str, Any]:
         """The same as `ebb cost --json`. An input that is left out keeps its declared shape."""

@@ -7,6 +7,7 @@
 
 #include "arrays.h"
 #include "core/check.h"
+#include "ebb/state.h"
 #include "ops/split_squeeze.h"
 #include "runtime/model.h"
 
@@ -87,14 +88,29 @@ void run_unlocked(FunctionRef<void(const RunOptions&)> run) {
   }
 }
 
-/// For feeds whose names are not exactly the model's: the library says what is wrong with them.
-void run_by_name(const Model& model, const nb::dict& feeds, std::span<Tensor> outputs) {
-  Feeder feed;
+NamedTensors named_inputs(const nb::dict& feeds, Feeder& feed) {
   NamedTensors inputs;
   for (const nb::handle entry : feeds.items()) {
     const std::string name = encode(entry[0]);
     inputs.emplace_back(name, feed(name, entry[1]));
   }
+  return inputs;
+}
+
+nb::dict run_with_state(State& state, const nb::dict& feeds) {
+  Feeder feed;
+  const NamedTensors inputs = named_inputs(feeds, feed);
+  NamedTensors outputs;
+  run_unlocked([&](const RunOptions& options) { outputs = state.run(inputs, options); });
+  nb::dict results;
+  for (const auto& [name, x] : outputs) results[decode(name)] = to_array(x);
+  return results;
+}
+
+/// For feeds whose names are not exactly the model's: the library says what is wrong with them.
+void run_by_name(const Model& model, const nb::dict& feeds, std::span<Tensor> outputs) {
+  Feeder feed;
+  const NamedTensors inputs = named_inputs(feeds, feed);
   NamedTensors results;
   run_unlocked([&](const RunOptions& options) { results = model.run(inputs, options); });
   for (size_t i = 0; i < outputs.size(); ++i) outputs[i] = results[i].second;
@@ -150,6 +166,12 @@ EBB_BINDINGS(m) {
       .def("outputs", [](const LoadedModel& self) { return describe(self.model.outputs()); })
       .def("operator_names", [](const LoadedModel& self) { return operator_names(self.model); })
       .def("run", &run, "feeds"_a.none());
+  nb::class_<State>(m, "NativeState")
+      .def("__init__", [](State* self, const LoadedModel& loaded,
+                          int64_t capacity) { new (self) State(loaded.model, capacity); })
+      .def("run", &run_with_state)
+      .def("length", &State::length)
+      .def("truncate", &State::truncate);
   m.def(
       "load_model",
       [](const nb::bytes& source, bool is_path, int threads, bool bf16, bool optimize, bool winograd,

@@ -17,6 +17,7 @@ namespace ebb::autograd {
 namespace {
 
 thread_local bool graph_retained = false;
+thread_local std::vector<std::function<void()>> finishers;
 
 /// True if nothing else can see the elements of x, which may therefore be taken over.
 bool is_unshared(const Tensor& x) {
@@ -228,8 +229,10 @@ void backward(TensorList outputs, TensorList gradients, const Options& options, 
   const Edges roots = required_edges("backward", "output", outputs);
   const Edges targets = required_edges("backward", "input", inputs);
   for (const Tensor& input : inputs) retain_grad(input);
+  const ScopedValue own(finishers, {});
   Pass(Pass::Goal::kAccumulate, targets, earliest(targets))
       .run(roots, seeds("backward", outputs, gradients), options);
+  for (const auto& finish : std::exchange(finishers, {})) finish();
 }
 
 Tensors grad(TensorList outputs, TensorList inputs, TensorList gradients, const Options& options) {
@@ -272,6 +275,8 @@ Tensors backward_within(TensorList outputs, TensorList gradients, uint64_t since
   return Pass(Pass::Goal::kReturnUnhooked, targets, since)
       .run(roots, {gradients.begin(), gradients.end()}, {.retain_graph = retain_graph});
 }
+
+void at_end_of_backward(std::function<void()> finish) { finishers.push_back(std::move(finish)); }
 
 bool is_graph_retained() { return graph_retained; }
 

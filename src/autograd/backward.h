@@ -13,6 +13,10 @@ Edges frontier(TensorList outputs, uint64_t since);
 Tensors backward_within(TensorList outputs, TensorList gradients, uint64_t since, List<Edge> targets,
                         bool retain_graph);
 
+/// For a hook that runs after a gradient has been accumulated: calls `finish` once that backward has done all
+/// else.
+void at_end_of_backward(std::function<void()> finish);
+
 /// Whether the backward that is running on this thread keeps its graph for another.
 bool is_graph_retained();
 

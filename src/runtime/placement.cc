@@ -43,7 +43,8 @@ class Placer {
   void run() {
     for (Step& step : std::exchange(plan_.steps, {})) {
       if (step.op == &kConcat && place_inputs(step)) continue;
-      writer_[buffer_of(plan_, step.out[0])] = plan_.steps.size();
+      if (const size_t index = buffer_of(plan_, step.out[0]); index != kNone)
+        writer_[index] = plan_.steps.size();
       plan_.steps.push_back(std::move(step));
     }
   }

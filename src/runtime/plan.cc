@@ -6,6 +6,7 @@
 #include "ebb/model.h"
 #include "ops/copy.h"
 #include "ops/execute.h"
+#include "ops/rules.h"
 #include "ops/split_squeeze.h"
 #include "runtime/arena.h"
 #include "runtime/placement.h"
@@ -13,6 +14,13 @@
 
 namespace ebb {
 namespace {
+
+// Writes outside the plan's buffers, where the scheduler cannot see who reads it. Impure steps keep their
+// place.
+constexpr Operator kAppend{.name = "append",
+                           .cost = traffic,
+                           .kernel = [](const Call& call) { copy_elements(call.in[0], call.out[0]); },
+                           .pure = false};
 
 // Executes nodes on tensors that have no memory yet, and notes the kernel calls.
 class Planner final : public Executor {
@@ -65,7 +73,7 @@ class Planner final : public Executor {
   void add_input(const Tensor& input, const Tensor& actual) {
     const Tensor& x = plan_.inputs.emplace_back(
         make_tensor(new_planned_storage(actual.nbytes(), Buffer::kNone), type_of(actual),
-                    actual.is_contiguous() ? Ints() : actual.strides()));
+                    actual.is_contiguous() && stage_.appending.empty() ? Ints() : actual.strides()));
     values_[value_of(input)] = stage_.tidies_inputs && !x.is_contiguous() ? row_major_copy(x) : x;
   }
 
@@ -76,8 +84,23 @@ class Planner final : public Executor {
     if (node.is(kSplitSqueeze) && should_copy_pieces(in[0], node.attrs.as<SplitSqueezeAttrs>())) {
       in[0] = execute(*this, kSplitCopy, in, node.attrs)[0];
     }
-    Results out = execute(*this, *node.op, in, substitute(node.attrs, bindings_));
+    Results out = stage_.appending.contains(&node)
+                      ? Results{append(node, in)}
+                      : execute(*this, *node.op, in, substitute(node.attrs, bindings_));
     for (size_t i = 0; i < out.size(); ++i) values_[value_of(node.outputs[i])] = std::move(out[i]);
+  }
+
+  Tensor append(const Node& join, Operands in) {
+    const int64_t axis = join.attrs.as<AxisAttrs>().axis;
+    const Tensor whole = make_view(in[0], infer_types(*join.op, in, join.attrs)[0].shape, {in[0].strides()});
+    int64_t position = in[0].size(axis);
+    for (const Tensor& x : in.subspan(1)) {
+      if (x.numel() > 0)
+        launch(kAppend, {x}, {make_view(whole, x.shape(), {whole.strides(), position * whole.stride(axis)})},
+               {});
+      position += x.size(axis);
+    }
+    return whole;
   }
 
   bool can_deliver(const Tensor& x) const {

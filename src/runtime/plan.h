@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <vector>
 
 #include "core/symbolic.h"
@@ -75,6 +76,9 @@ struct Stage {
   Delivery delivery = kRowMajor;
   /// Whether strided inputs are first copied, so that no result depends on how a caller stores its data.
   bool tidies_inputs = false;
+  /// Concatenations whose first input is an input of the stage with room after it, where the others are
+  /// written.
+  std::set<const Node*> appending = {};
 };
 
 /// `actual` holds a tensor for each of the stage's inputs, of which only dtype, sizes and strides are read.

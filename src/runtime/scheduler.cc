@@ -43,7 +43,9 @@ class Scheduler {
       std::sort(parents_[now].begin(), parents_[now].end());
       parents_[now].resize(std::unique(parents_[now].begin(), parents_[now].end()) - parents_[now].begin());
       for (const size_t parent : parents_[now]) ++children_[parent];
-      for (const Tensor& x : plan.steps[now].out) writer[buffer_of(plan, x)] = now;
+      for (const Tensor& x : plan.steps[now].out) {
+        if (const size_t index = buffer_of(plan, x); index != kNone) writer[index] = now;
+      }
     }
   }
 

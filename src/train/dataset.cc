@@ -1,6 +1,5 @@
 #include "train/dataset.h"
 
-#include <bit>
 #include <filesystem>
 
 #include "core/check.h"
@@ -42,12 +41,6 @@ const StoredArray& find_array(const std::vector<StoredArray>& arrays, const std:
     if (known.size() < 400) known += (known.empty() ? "" : ", ") + quote(array.name);
   }
   fail("there is no array {}; found {}", quote(name), known.empty() ? "none" : known);
-}
-
-uint64_t mix(uint64_t x) {
-  x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9;
-  x = (x ^ (x >> 27)) * 0x94D049BB133111EB;
-  return x ^ (x >> 31);
 }
 
 }  // namespace
@@ -162,20 +155,6 @@ void Dataset::read(size_t column, IntList rows, const Tensor& destination) const
     make_native(bytes_in(stored), array);
     copy_elements(stored, make_view(destination, shape, {{}, static_cast<int64_t>(i) * stored.numel()}));
   }
-}
-
-// A Feistel network permutes a range of 4^n numbers. Applying it until the result is in range permutes the
-// rows.
-int64_t shuffled(int64_t position, int64_t rows, uint64_t key) {
-  const int half = std::max(3, static_cast<int>(std::bit_width(static_cast<uint64_t>(rows)) + 1) / 2);
-  const uint64_t mask = (uint64_t{1} << half) - 1;
-  auto value = static_cast<uint64_t>(position);
-  do {
-    for (uint64_t round = 1; round <= 8; ++round) {
-      value = (value & mask) << half | ((value >> half) ^ (mix(mix(key + round) ^ (value & mask)) & mask));
-    }
-  } while (value >= static_cast<uint64_t>(rows));
-  return static_cast<int64_t>(value);
 }
 
 }  // namespace ebb::train

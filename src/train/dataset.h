@@ -42,7 +42,4 @@ class Dataset {
   std::optional<InputFile> unpacked_;
 };
 
-/// The row at `position` of an epoch's order. It is a permutation for every key, and takes no memory.
-int64_t shuffled(int64_t position, int64_t rows, uint64_t key);
-
 }  // namespace ebb::train

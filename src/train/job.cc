@@ -15,6 +15,8 @@ constexpr int64_t kMiB = 1 << 20;
 constexpr int64_t kHugePage = 2 * kMiB;
 // A traced step holds its graph, its plan, and for a while a second plan that is being tried.
 constexpr int64_t kNodeBytes = 8 << 10;
+// Open MPI's libraries and buffers. It also maps a little of each neighbour's memory.
+constexpr int64_t kMpiBytes = 24 * kMiB;
 
 int64_t mebibytes(int64_t bytes) { return ceil_div(bytes, kMiB); }
 
@@ -22,8 +24,9 @@ int64_t mebibytes(int64_t bytes) { return ceil_div(bytes, kMiB); }
 int64_t on_heap(int64_t bytes) { return bytes == 0 ? 0 : bytes + kHugePage * ceil_div(bytes, 32 * kMiB); }
 
 Pacing pacing_of(const Settings& settings, const Objective& objective, int64_t rows) {
+  const int64_t rank_rows = std::min((Dim(settings.batch) * settings.accumulate).value(), rows);
   return {rows, std::min(settings.batch, objective.fixed_rows().value_or(settings.batch)),
-          std::min((Dim(settings.batch) * settings.accumulate).value(), rows)};
+          std::min((Dim(rank_rows) * settings.ranks).value(), rows), rank_rows};
 }
 
 }  // namespace
@@ -45,8 +48,9 @@ int64_t Pacing::steps_per_epoch() const { return ceil_div(rows, step_rows); }
 
 std::set<int64_t> Pacing::batch_sizes() const {
   if (rows == 0) return {};
-  const int64_t last_step = rows % step_rows;
-  std::set<int64_t> sizes{std::min(batch_rows, step_rows), step_rows % batch_rows, last_step % batch_rows};
+  std::set<int64_t> sizes{std::min(batch_rows, rank_rows)};
+  for (const int64_t share : {rank_rows, step_rows % rank_rows, rows % step_rows % rank_rows})
+    sizes.insert(share % batch_rows);
   sizes.erase(0);
   return sizes;
 }
@@ -57,9 +61,10 @@ Job::Job(const Settings& settings, const nn::OnnxModule& model, const Objective&
       model_(model),
       objective_(objective),
       pacing_(pacing_of(settings, objective, rows)),
-      validation_pacing_{validation_rows, pacing_.batch_rows, validation_rows},
+      validation_pacing_{validation_rows, pacing_.batch_rows, validation_rows,
+                         ceil_div(validation_rows, settings.ranks)},
       reader_bytes_(reader_bytes),
-      optimizer_(settings, model.named_parameters(), model.state(), pacing_.step_rows > pacing_.batch_rows),
+      optimizer_(settings, model.named_parameters(), model.state(), pacing_.rank_rows > pacing_.batch_rows),
       training_([&](TensorList batch) { return objective.loss(batch); }, model.state()),
       scoring_([&](TensorList batch) { return objective.scores(batch); }, model.state()) {
   try {
@@ -80,7 +85,8 @@ void Job::plan(int64_t reader_bytes) {
              .optimizer = on_heap(optimizer_.state_bytes()),
              .gradients = on_heap(optimizer_.gradient_bytes()),
              .data = on_heap(2 * batch_bytes + reader_bytes),
-             .program = process_bytes(model_.graph(), thread_count() + 1)};
+             .program = process_bytes(model_.graph(), thread_count() + 1) +
+                        (settings_.ranks > 1 ? kMpiBytes + kMiB * settings_.ranks : 0)};
 
   std::vector<TracedStep*> steps;
   for (const bool trains : {true, false}) {

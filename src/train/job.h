@@ -28,6 +28,7 @@ struct Pacing {
   int64_t rows;
   int64_t batch_rows;
   int64_t step_rows;
+  int64_t rank_rows;  ///< Of a step's rows, each rank in turn takes up to so many.
 
   int64_t steps_per_epoch() const;
   /// The sizes of batch that occur.

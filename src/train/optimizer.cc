@@ -12,7 +12,10 @@
 namespace ebb::train {
 
 Optimizer::Optimizer(const Settings& settings, const NamedTensors& parameters, TensorList state, bool sums)
-    : clip_(settings.clip), keeps_gradients_(sums || settings.clip > 0), learner_at_(state.size()) {
+    : clip_(settings.clip),
+      keeps_gradients_(sums || settings.clip > 0 || settings.ranks > 1),
+      learner_at_(state.size()),
+      has_peers_(settings.ranks > 1) {
   require(settings.momentum == 0 || settings.optimizer == "sgd", "a momentum is for sgd, not for {}",
           settings.optimizer);
   if (settings.optimizer == "sgd") {
@@ -41,7 +44,6 @@ Optimizer::Optimizer(const Settings& settings, const NamedTensors& parameters, T
   }
   require(!learners_.empty(), "there is nothing to train: {}",
           parameters.empty() ? "the model has no trainable initializers" : "every parameter is frozen");
-  sums_.resize(learners_.size());
 }
 
 // Half types are updated in float32.
@@ -68,6 +70,19 @@ int64_t Optimizer::gradient_bytes() const { return keeps_gradients_ ? float_byte
 void Optimizer::begin_step(double lr) {
   std::visit([&](auto& options) { options.lr = lr; }, rule_);
   is_summed_.assign(learners_.size(), false);
+  is_last_batch_ = false;
+  if (!keeps_gradients_) return;
+  if (!sums_) {
+    // An order that follows from the model alone, so that sums do not depend on the budget or on a restart.
+    Tensors parameters;
+    Ints order;
+    for (const Learner& learner : learners_) {
+      parameters.push_back(learner.value);
+      order.push_back(std::ssize(learners_) - std::ssize(parameters));
+    }
+    sums_.emplace(parameters, order, 8 << 20);
+  }
+  sums_->begin(distributed::allreduce_hook, 1);
 }
 
 void Optimizer::update(Learner& learner, const Tensor& gradient) {
@@ -78,21 +93,34 @@ void Optimizer::update(Learner& learner, const Tensor& gradient) {
 void Optimizer::receive(size_t index, const Tensor& gradient) {
   const size_t i = learner_at_[index];
   if (!keeps_gradients_) return update(learners_[i], gradient);
-  if (!sums_[i]) sums_[i] = Tensor::allocate(gradient.dtype(), gradient.sizes());
-  is_summed_[i] ? add_(sums_[i], gradient) : copy_(sums_[i], gradient);
+  is_summed_[i] ? add_(sums_->slot(i), gradient) : copy_(sums_->slot(i), gradient);
   is_summed_[i] = true;
+  if (has_peers_ && is_last_batch_) sums_->mark_ready(i);
+}
+
+void Optimizer::sum_over_ranks() {
+  for (size_t i = 0; i < learners_.size(); ++i) {
+    if (!is_summed_[i]) zero_(sums_->slot(i));
+    if (!sums_->is_ready(i)) sums_->mark_ready(i);
+  }
+  const Tensor anywhere = Tensor::of(is_summed_);
+  distributed::all_reduce(anywhere, distributed::ReduceOp::kMax);
+  is_summed_ = anywhere.to_vector<uint8_t>();
 }
 
 void Optimizer::end_step() {
+  if (!keeps_gradients_) return;
   const NoGrad no_grad;
+  if (has_peers_) sum_over_ranks();
   if (clip_ > 0) {
     Tensors parameters;
-    for (size_t i = 0; i < learners_.size(); ++i)
-      set_grad(parameters.emplace_back(learners_[i].value), is_summed_[i] ? sums_[i] : Tensor());
+    for (size_t i = 0; i < learners_.size(); ++i) {
+      set_grad(parameters.emplace_back(learners_[i].value), is_summed_[i] ? sums_->slot(i) : Tensor());
+    }
     nn::utils::clip_grad_norm_(parameters, clip_);
   }
   for (size_t i = 0; i < learners_.size(); ++i) {
-    if (is_summed_[i]) update(learners_[i], sums_[i]);
+    if (is_summed_[i]) update(learners_[i], sums_->slot(i));
   }
 }
 

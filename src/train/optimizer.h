@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "distributed/buckets.h"
 #include "train/checkpoint.h"
 #include "train/settings.h"
 
@@ -21,10 +22,13 @@ class Optimizer {
   void begin_step(double lr);
   /// A GradientSink.
   void receive(size_t index, const Tensor& gradient);
+  /// The gradients that come next are the step's last, so each can be sent to the other ranks at once.
+  void begin_last_batch() { is_last_batch_ = true; }
   void end_step();
 
  private:
   void update(Learner& learner, const Tensor& gradient);
+  void sum_over_ranks();
   int64_t float_bytes() const;
 
   std::variant<optim::SGDOptions, optim::AdamOptions, optim::AdamWOptions, optim::AdagradOptions> rule_;
@@ -33,8 +37,10 @@ class Optimizer {
   bool keeps_gradients_;
   std::vector<Learner> learners_;
   std::vector<size_t> learner_at_;  // By place in the state.
-  Tensors sums_;
-  std::vector<bool> is_summed_;  // In this step.
+  bool has_peers_;
+  bool is_last_batch_ = false;
+  std::optional<distributed::Buckets> sums_;
+  std::vector<uint8_t> is_summed_;  // In this step.
 };
 
 /// The rate of a step, counted from 0, in a run of so many.

@@ -33,6 +33,9 @@ struct Settings {
   std::string checkpoint;
   int64_t checkpoint_every = 0;
   bool resume = false;
+
+  int ranks = 1;
+  int rank = 0;
 };
 
 }  // namespace ebb::train

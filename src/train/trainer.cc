@@ -7,7 +7,9 @@
 #include "core/atomic_file.h"
 #include "core/check.h"
 #include "core/parallel.h"
+#include "core/shuffle.h"
 #include "core/visit.h"
+#include "distributed/world.h"
 #include "ebb/ops/random.h"
 #include "ebb/system.h"
 #include "formats/onnx/patch.h"
@@ -86,9 +88,10 @@ class Trainer {
     const int64_t start = step_;
     int64_t examples = 0;
     while (step_ < steps_) {
-      if (listener_.should_stop()) stop();
+      if (summed({listener_.should_stop() ? 1.0 : 0.0})[0] > 0) stop();
       const double lr = learning_rate(settings_, step_, steps_);
-      for (const Slice& slice : slices_of(step_)) examples += slice.count;
+      const Pacing& pacing = job_.pacing();
+      examples += std::min(pacing.step_rows, pacing.rows - step_ % per_epoch_ * pacing.step_rows);
       const double loss = take_step(lr);
       const double seconds = clock.seconds();
       listener_.stepped({step_, steps_, (step_ - 1) / per_epoch_ + 1, loss, lr,
@@ -109,8 +112,8 @@ class Trainer {
     job_.require_fit();
     require(!same_file(checkpoint_, settings_.output),
             "the checkpoint and the output must be different files");
-    require_writable(settings_.output, settings_);
-    if (keeps_checkpoint()) require_writable(checkpoint_, settings_);
+    if (is_leader()) require_writable(settings_.output, settings_);
+    if (is_leader() && keeps_checkpoint()) require_writable(checkpoint_, settings_);
     open(data_, settings_.data);
     if (held_out_) open(*held_out_, settings_.validation);
     listener_.planned(job_);
@@ -125,7 +128,23 @@ class Trainer {
       require(step_ <= steps_, "{} is at step {}, past this run's last, {}", printable(checkpoint_), step_,
               steps_);
     }
+    if (settings_.ranks > 1) require_same_job();
     if (settings_.resume) listener_.resumed(step_);
+  }
+
+  bool is_leader() const { return settings_.rank == 0; }
+
+  void require_same_job() const {
+    std::string lines = fmt::format("step {} of {}\nrate {} ({}, after {})\nloss {}\n", step_, steps_,
+                                    settings_.lr, settings_.schedule, settings_.warmup, settings_.loss);
+    for (const auto& [key, value] : identity_) lines += fmt::format("{} {}\n", key, value);
+    distributed::require_same_on_all_ranks("jobs", lines);
+  }
+
+  std::vector<double> summed(const std::vector<double>& mine) const {
+    const Tensor sums = Tensor::of(mine);
+    if (settings_.ranks > 1) distributed::all_reduce(sums);
+    return sums.to_vector<double>();
   }
 
   void open(Dataset& data, const std::string& path) const {
@@ -154,11 +173,13 @@ class Trainer {
             {"number of examples in a step", std::to_string(job_.pacing().step_rows)}};
   }
 
-  static std::vector<Slice> cut(const Pacing& pacing, int64_t epoch, int64_t first) {
+  // This rank's part of the step that starts at `first`.
+  std::vector<Slice> cut(const Pacing& pacing, int64_t epoch, int64_t first) const {
     const int64_t rows = std::min(pacing.step_rows, pacing.rows - first);
     std::vector<Slice> slices;
-    for (int64_t done = 0; done < rows; done += pacing.batch_rows) {
-      const int64_t count = std::min(pacing.batch_rows, rows - done);
+    const int64_t end = std::min(rows, (settings_.rank + 1) * pacing.rank_rows);
+    for (int64_t done = settings_.rank * pacing.rank_rows; done < end; done += pacing.batch_rows) {
+      const int64_t count = std::min(pacing.batch_rows, end - done);
       slices.push_back({epoch, first + done, count, static_cast<double>(count) / static_cast<double>(rows)});
     }
     return slices;
@@ -170,7 +191,7 @@ class Trainer {
 
   Tensors read(const Dataset& data, const Slice& slice) const {
     const ThreadLimit alone(1);
-    const uint64_t key = settings_.seed * 0x9E3779B97F4A7C15 + (static_cast<uint64_t>(slice.epoch) << 8);
+    const uint64_t key = settings_.seed * 0x9E3779B97F4A7C15 + static_cast<uint64_t>(slice.epoch);
     Ints rows;
     for (int64_t i = slice.first; i < slice.first + slice.count; ++i)
       rows.push_back(&data == &data_ ? shuffled(i, data.rows(), key) : i);
@@ -182,31 +203,38 @@ class Trainer {
   }
 
   double take_step(double lr) {
-    const std::vector<Slice> slices = slices_of(step_);
+    // Only the leader's generator is saved, so with several ranks each step has a seed of its own.
+    if (settings_.ranks > 1)
+      manual_seed(settings_.seed * 0x9E3779B97F4A7C15 + step_ * settings_.ranks + settings_.rank);
+    std::vector<Slice> slices = slices_of(step_);
+    const size_t count = slices.size();
+    if (const std::vector<Slice> later = slices_of(step_ + 1); !later.empty()) slices.push_back(later[0]);
     job_.optimizer().begin_step(lr);
     double loss = 0;
-    for (size_t i = 0; i < slices.size(); ++i) {
+    for (size_t i = 0; i < count; ++i) {
       const Tensors batch = next_.valid() ? next_.get() : read(data_, slices[i]);
-      const Slice following = i + 1 < slices.size() ? slices[i + 1] : slices_of(step_ + 1)[0];
-      next_ = std::async(std::launch::async, [this, following] { return read(data_, following); });
+      if (i + 1 < slices.size())
+        next_ = std::async(std::launch::async, [this, slice = slices[i + 1]] { return read(data_, slice); });
+      if (i + 1 == count) job_.optimizer().begin_last_batch();
       loss += job_.train_on(batch).item<double>();
     }
-    if (!std::isfinite(loss)) refuse(fmt::format("the loss is {} at step {}", loss, step_ + 1));
     job_.optimizer().end_step();
+    loss = summed({loss})[0];
+    if (!std::isfinite(loss)) refuse(fmt::format("the loss is {} at step {}", loss, step_ + 1));
     ++step_;
     return loss;
   }
 
   void validate() {
-    next_.wait();
-    double loss = 0;
-    double accuracy = 0;
+    if (next_.valid()) next_.wait();
+    std::vector<double> totals(2);
     for (const Slice& slice : cut(job_.validation_pacing(), 0, 0)) {
       const std::vector<double> scores = job_.score(read(*held_out_, slice)).to_vector<double>();
-      loss += scores[0];
-      accuracy += scores[1];
+      std::transform(scores.begin(), scores.end(), totals.begin(), totals.begin(), std::plus());
     }
-    listener_.validated({step_, loss, objective_.has_accuracy() ? std::optional(accuracy) : std::nullopt});
+    totals = summed(totals);
+    listener_.validated(
+        {step_, totals[0], objective_.has_accuracy() ? std::optional(totals[1]) : std::nullopt});
   }
 
   [[noreturn]] void refuse(const std::string& reason) const {
@@ -223,7 +251,7 @@ class Trainer {
   }
 
   void save() {
-    if (saved_step_ == step_) return;
+    if (saved_step_ == step_ || !is_leader()) return;
     require_finite_weights();
     require_writable(checkpoint_, settings_);
     const std::span<Learner> learners = job_.optimizer().learners();
@@ -233,6 +261,7 @@ class Trainer {
 
   [[noreturn]] void stop() {
     save();
+    summed({0});  // A rank that exits takes the others with it.
     fail("interrupted after step {} of {}, and saved to {}. Add --resume to continue.", step_, steps_,
          printable(checkpoint_));
   }
@@ -240,6 +269,7 @@ class Trainer {
   bool keeps_checkpoint() const { return !settings_.checkpoint.empty() || settings_.checkpoint_every > 0; }
 
   void finish() {
+    if (!is_leader()) return;
     require_finite_weights();
     if (keeps_checkpoint()) save();
     NamedTensors trained;

@@ -1,6 +1,6 @@
 """Modules, with PyTorch's names, arguments and state dict keys."""
 
-from ebb.nn import functional, init, utils
+from ebb.nn import functional, init, parallel, utils
 from ebb.nn.activations import (
     ELU,
     GELU,
@@ -176,5 +176,6 @@ __all__ = [
     "from_onnx",
     "functional",
     "init",
+    "parallel",
     "utils",
 ]

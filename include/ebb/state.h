@@ -1,0 +1,33 @@
+#pragma once
+
+#include "ebb/model.h"
+
+namespace ebb {
+
+/// A decoder's key-value cache, which one caller owns. The model itself stays as it is, and may serve many
+/// states.
+///
+/// The cache is the inputs that the model returns again with more positions: those that an output extends, or
+/// that are named as "past_key_values.0.key" is to "present.0.key". Its memory is allocated once, by the
+/// first run.
+class State {
+ public:
+  /// `capacity` counts positions, such as tokens.
+  State(Model model, int64_t capacity);
+  State(State&&) noexcept;
+  State& operator=(State&&) noexcept;
+  ~State();
+
+  /// As Model::run, without the cache's inputs and outputs. A run that fails leaves the cache as it was.
+  NamedTensors run(const NamedTensors& inputs, const RunOptions& options = {});
+
+  int64_t length() const;
+  /// Forgets every position from `length` on.
+  void truncate(int64_t length);
+
+ private:
+  struct Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace ebb
