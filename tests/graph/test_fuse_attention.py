@@ -90,6 +90,19 @@ def merged_batch(g):
     return g.attend(g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), bias), v)
 
 
+def old_bart(g):
+    q, k, v = (g.Reshape(x, [B * H, -1, D]) for x in "qkv")
+    parted = g.Reshape(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), [B, H, L, S])
+    return g.attend(g.Reshape(g.Add(parted, "padding"), [B * H, L, S]), v)
+
+
+def reshaped_across_rows(g):
+    return g.attend(
+        g.Reshape(g.Reshape(g.scores(), [B, H, S, L]), [B, L, H, S]),
+        g.Reshape(g.ReduceMax("v", [0, 1]), [S, D]),
+    )
+
+
 def another_axis(g):
     return g.MatMul(g.Softmax(g.scores(), axis=2), "v")
 
@@ -137,7 +150,7 @@ def operators_of(spelling, spoil=lambda feeds: None):
 
 
 SPELLINGS = [old_bert, old_gpt2, masked_fill, two_biases, torchscript, dynamo]
-SPELLINGS += [grouped_heads, shared_keys, mask_adds_rows, merged_batch]
+SPELLINGS += [grouped_heads, shared_keys, mask_adds_rows, merged_batch, old_bart]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -155,7 +168,14 @@ def test_reshapes_that_would_copy_are_removed(spelling):
 
 @pytest.mark.parametrize(
     "spelling",
-    [another_axis, weights_used_again, scaled_by_a_tensor, divided_into_a_scalar, another_replacement],
+    [
+        another_axis,
+        weights_used_again,
+        scaled_by_a_tensor,
+        divided_into_a_scalar,
+        another_replacement,
+        reshaped_across_rows,
+    ],
 )
 def test_near_misses_stay(spelling):
     assert "attention" not in operators_of(spelling)

@@ -72,6 +72,14 @@ Tensor repeated_heads(const Tensor& x) {
   return only_repeats && x.shape() == grouped.without(2).with(1, grouped[1] * grouped[2]) ? source : Tensor();
 }
 
+// The input of a reshape that nothing else uses, if that only regroups the axes before the last two.
+Tensor regrouped_from(const Tensor& x) {
+  const Node* node = fusible(x, kReshape);
+  if (!node || x.rank() < 3 || node->inputs[0].rank() < 3) return {};
+  const Tensor& source = node->inputs[0];
+  return source.extent(-1) == x.extent(-1) && source.extent(-2) == x.extent(-2) ? source : Tensor();
+}
+
 // What lies between the first product and the softmax, outermost first.
 struct Masking {
   struct Step {
@@ -83,7 +91,10 @@ struct Masking {
   /// Looks for the product behind `scores`, and changes nothing if there is none.
   bool match(const Tensor& scores) {
     double gathered = 1;
-    product = fusible(unscaled(scores, gathered), kMatmul);
+    const Tensor source = regrouped ? regrouped_from(scores) : scores;
+    product = source && (!regrouped || scores.shape() == *regrouped)
+                  ? fusible(unscaled(source, gathered), kMatmul)
+                  : nullptr;
     if (product) {
       scale = gathered;
       return true;
@@ -107,6 +118,7 @@ struct Masking {
            through(choice->inputs[fills_where_true ? 2 : 1], {choice->inputs[0], fill, fills_where_true});
   }
 
+  std::optional<Shape> regrouped;  ///< The shape in which the masks are applied, if the product has another.
   const Node* product = nullptr;
   double scale = 1;
   std::vector<Step> steps;
@@ -137,10 +149,14 @@ Tensors fuse(const Node& node) {
   AttentionAttrs attrs;
   const Node* softmax = softmax_behind(weights, attrs);
   Masking masking;
-  if (!softmax || softmax->attrs.as<AxisAttrs>().axis != weights.rank() - 1 ||
-      !masking.match(softmax->inputs[0])) {
+  if (!softmax || softmax->attrs.as<AxisAttrs>().axis != weights.rank() - 1) return {};
+  // Older exports multiply with batch and heads merged, and part them just to apply the masks.
+  const Tensor parted = regrouped_from(softmax->inputs[0]);
+  if (parted && parted.rank() == 4) masking.regrouped = parted.shape();
+  if (!masking.match(masking.regrouped ? parted : softmax->inputs[0])) return {};
+  if (masking.regrouped && (masking.product->outputs[0].shape() != weights.shape() ||
+                            weights.shape().with(weights.rank() - 1, result.extent(-1)) != result.shape()))
     return {};
-  }
   // A product with constant weights is better off packed, and scores shared by several values computed once.
   if (is_constant(masking.product->inputs[1]) && masking.product->inputs[1].rank() == 2) return {};
   if (weights.rank() != result.rank()) return {};
@@ -165,6 +181,9 @@ Tensors fuse(const Node& node) {
   query = expanded(query, leading.followed_by({weights.extent(-2), query.extent(-1)}));
   key = expanded(key, leading.followed_by({weights.extent(-1), key.extent(-1)}));
   value = expanded(value, leading.followed_by({value.extent(-2), value.extent(-1)}));
+  for (Tensor* x : {&query, &key, &value}) {
+    if (masking.regrouped) *x = reshape(*x, masking.regrouped->with(2, x->extent(-2)).with(3, x->extent(-1)));
+  }
   const Tensor few_keys = repeated_heads(key);
   const Tensor few_values = repeated_heads(value);
   if (few_keys && few_values && few_keys.extent(1) == few_values.extent(1)) {
@@ -173,11 +192,11 @@ Tensors fuse(const Node& node) {
   }
 
   Tensors in{query, key, value, bias, keep};
-  if (result.rank() == 4) return {apply(kAttention, in, attrs)};
   for (Tensor& x : in) {
-    while (x && x.rank() < 4) x = unsqueeze(x, x.rank() == 3 ? 1 : 0);
+    while (query.rank() < 4 && x && x.rank() < 4) x = unsqueeze(x, x.rank() == 3 ? 1 : 0);
   }
-  return {reshape(apply(kAttention, in, attrs), result.shape())};
+  const Tensor fused = apply(kAttention, in, attrs);
+  return {fused.shape() == result.shape() ? fused : reshape(fused, result.shape())};
 }
 
 }  // namespace
