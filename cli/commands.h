@@ -34,6 +34,7 @@ std::string run(const Options& options);
 std::string cost(const Options& options);
 std::string profile(const Options& options);
 std::string verify(const Options& options);
+std::string quantize_file(const Options& options);
 std::string fine_tune(const Options& options);
 std::string training_cost(const Options& options);
 

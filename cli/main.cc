@@ -68,6 +68,19 @@ class Parser {
       training.remove_option(training.get_option(flag));
     }
 
+    CLI::App& quantizing = add_command(
+        "quantize", "Write a model with int8 weights, and say what error that causes", quantize_file);
+    quantizing.add_option("--output", options_.output, "The quantised model")->type_name("FILE")->required();
+    quantizing
+        .add_option("--data", options_.training.data,
+                    "Inputs that fix the ranges of activations; without, each run finds them")
+        ->type_name("PATH")
+        ->excludes("--input")
+        ->excludes("--dim");
+    for (const char* flag : {"--memory", "--no-optimize", "--no-winograd", "--split", "--precision"}) {
+      quantizing.remove_option(quantizing.get_option(flag));
+    }
+
     CLI::App& profiling =
         add_command("profile", "Say what each operator took, against the machine's limit", profile);
     add_file(profiling, "--html", options_.html, "Write a page with a roofline, memory over time and tables");

@@ -18,6 +18,7 @@ LAYERS = [
     "optim",
     "distributed",
     "train",
+    "quantize",
 ]
 INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 

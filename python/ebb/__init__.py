@@ -16,6 +16,9 @@ from ebb import utils as utils
 from ebb._creation import *
 from ebb._ebb import *
 from ebb._ebb import Tensor as Tensor
+from ebb._ebb import fake_quantize_half as fake_quantize_half
+from ebb._ebb import fake_quantize_per_channel_affine as fake_quantize_per_channel_affine
+from ebb._ebb import fake_quantize_per_tensor_affine as fake_quantize_per_tensor_affine
 from ebb._ebb import get_num_threads as get_num_threads
 from ebb._ebb import instruction_set as instruction_set
 from ebb._ebb import is_grad_enabled as is_grad_enabled
@@ -44,9 +47,11 @@ from ebb.model import TensorInfo as TensorInfo
 from ebb.model import load as load
 
 if _TYPE_CHECKING:  # At run time, these load on first use.
+    from ebb import distributed as distributed
     from ebb import func as func
     from ebb import nn as nn
     from ebb import optim as optim
+    from ebb._training import compile_step as compile_step
     from ebb.func import vmap as vmap
     from ebb.serialization import save as save
     from ebb.tracing import compile as compile

@@ -67,9 +67,9 @@ __all__ = [
     "le",
     "lerp",
     "log",
+    "log10",
     "log1p",
     "log2",
-    "log10",
     "logaddexp",
     "logical_and",
     "logical_not",
@@ -1219,6 +1219,22 @@ def export_onnx(
     /,
 ) -> None: ...
 def eye(n: builtins.int, m: builtins.int, dtype: _types.dtype) -> Tensor: ...
+def fake_quantize_half(input: Tensor) -> Tensor: ...
+def fake_quantize_per_channel_affine(
+    input: Tensor,
+    scale: Tensor,
+    zero_point: Tensor,
+    axis: builtins.int,
+    quant_min: builtins.int,
+    quant_max: builtins.int,
+) -> Tensor: ...
+def fake_quantize_per_tensor_affine(
+    input: Tensor,
+    scale: builtins.float,
+    zero_point: builtins.int,
+    quant_min: builtins.int,
+    quant_max: builtins.int,
+) -> Tensor: ...
 def fill_(input: Tensor, value: Tensor | builtins.float) -> Tensor: ...
 def flatten(input: Tensor, start_dim: builtins.int = ..., end_dim: builtins.int = ...) -> Tensor: ...
 def flip(input: Tensor, dims: builtins.int | Sequence[builtins.int]) -> Tensor: ...

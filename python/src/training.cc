@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "core/check.h"
 #include "ebb/nn/onnx.h"
+#include "ebb/ops/fake_quantize.h"
 #include "ebb/train.h"
 #include "runtime/report/text.h"
 
@@ -28,6 +29,11 @@ void make_step(CompiledStep* self, Tensors state, const nb::callable& loss, cons
 }  // namespace
 
 EBB_BINDINGS(m) {
+  m.def("fake_quantize_per_tensor_affine", &fake_quantize_per_tensor_affine, "input"_a, "scale"_a,
+        "zero_point"_a, "quant_min"_a, "quant_max"_a);
+  m.def("fake_quantize_per_channel_affine", &fake_quantize_per_channel_affine, "input"_a, "scale"_a,
+        "zero_point"_a, "axis"_a, "quant_min"_a, "quant_max"_a);
+  m.def("fake_quantize_half", &fake_quantize_half, "input"_a);
   m.def("from_onnx", &nn::from_onnx, "path"_a, "freeze"_a);
   m.def("forward_all", [](nn::Module& module, TensorList inputs) { return module.forward_all(inputs); });
   nb::class_<CompiledStep>(m, "CompiledStep")

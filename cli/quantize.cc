@@ -1,0 +1,40 @@
+#include "quantize/quantize.h"
+
+#include <cmath>
+
+#include "commands.h"
+#include "core/check.h"
+#include "ebb/system.h"
+#include "inputs.h"
+#include "runtime/report/json.h"
+
+namespace ebb::cli {
+
+std::string quantize_file(const Options& options) {
+  if (options.load.threads > 0) set_num_threads(options.load.threads);
+  const quantize::Report report =
+      quantize::write_quantized(options.model, options.training.data, *options.output,
+                                [&](const Model& model) { return make_inputs(options, model.inputs()); });
+  for (const std::string& warning : report.warnings) fmt::print(stderr, "warning: {}\n", warning);
+  if (options.json) {
+    Json errors = Json::object();
+    for (const auto& [name, error] : report.errors)
+      errors[name] = std::isfinite(error) ? Json(error) : Json(nullptr);
+    return json_text({{"version", kReportVersion},
+                      {"products", report.products},
+                      {"convolutions", report.convolutions},
+                      {"calibration_examples", report.calibration_rows},
+                      {"errors", errors},
+                      {"warnings", report.warnings}});
+  }
+  std::string text = fmt::format("wrote {}, with {} products and {} convolutions in int8\n",
+                                 printable(*options.output), report.products, report.convolutions);
+  if (report.calibration_rows > 0)
+    text += fmt::format("calibrated on {} examples, and compared on {}\n", report.calibration_rows,
+                        report.test_rows);
+  for (const auto& [name, error] : report.errors)
+    text += fmt::format("relative error of {}: {:.2g}\n", quote(name), error);
+  return text;
+}
+
+}  // namespace ebb::cli

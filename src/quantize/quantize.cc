@@ -1,0 +1,207 @@
+#include "quantize/quantize.h"
+
+#include <unistd.h>
+
+#include <cmath>
+#include <filesystem>
+#include <unordered_map>
+
+#include "core/check.h"
+#include "core/shuffle.h"
+#include "core/symbolic.h"
+#include "ebb/ops/elementwise.h"
+#include "ebb/ops/movement.h"
+#include "ebb/ops/reduction.h"
+#include "formats/onnx/import.h"
+#include "formats/onnx/patch.h"
+#include "quantize/rewrite.h"
+#include "runtime/model.h"
+#include "train/dataset.h"
+
+namespace ebb::quantize {
+namespace {
+
+constexpr int64_t kMostRows = 512;
+constexpr int64_t kFewRows = 16;
+constexpr double kLargeError = 0.1;
+
+// A seeded sample of the data, as batches that the model takes.
+class Examples {
+ public:
+  Examples(const std::string& path, const std::vector<TensorInfo>& inputs, const std::string& folder)
+      : inputs_(inputs), data_(path, names_of(inputs)) {
+    data_.open(folder);
+    for (size_t column = 0; column < inputs.size(); ++column) {
+      const auto& [name, dtype, shape] = inputs[column];
+      const Type row = data_.row_type(column);
+      require(shape.rank() > 0 && may_equal(shape.without(0), row.shape) &&
+                  (is_floating(dtype) || !is_floating(row.dtype)),
+              "array {} has rows of {}, but the model takes {}{}", quote(name), to_string(row), dtype, shape);
+      if (shape[0].is_static()) batch_rows_ = std::max<int64_t>(shape[0].value(), 1);
+    }
+    require(batches() > 0, "the model takes {} examples at once, but the data has {}", batch_rows_,
+            data_.rows());
+  }
+
+  int64_t batch_rows() const { return batch_rows_; }
+  int64_t batches() const { return std::min(data_.rows(), std::max(kMostRows, batch_rows_)) / batch_rows_; }
+
+  NamedTensors batch(int64_t number) const {
+    Ints rows;
+    for (int64_t i = 0; i < batch_rows_; ++i)
+      rows.push_back(shuffled(number * batch_rows_ + i, data_.rows(), 0));
+    NamedTensors feeds;
+    for (size_t column = 0; column < inputs_.size(); ++column) {
+      const Tensor x =
+          allocate_tensor({inputs_[column].dtype, data_.row_type(column).shape.inserting(0, batch_rows_)});
+      data_.read(column, rows, x);
+      require(!is_floating(x.dtype()) || all(isfinite(x)).item<bool>(),
+              "the calibration data is unsuitable: {} is not finite in row {}", quote(inputs_[column].name),
+              batch_rows_ == 1 ? std::to_string(rows[0]) : to_string(rows));
+      feeds.emplace_back(inputs_[column].name, x);
+    }
+    return feeds;
+  }
+
+ private:
+  static Names names_of(const std::vector<TensorInfo>& inputs) {
+    require(!inputs.empty(), "the model has no inputs");
+    Names names;
+    for (const TensorInfo& input : inputs) names.push_back(input.name);
+    return names;
+  }
+
+  const std::vector<TensorInfo>& inputs_;
+  train::Dataset data_;
+  int64_t batch_rows_ = 1;
+};
+
+// A model whose outputs are the least and greatest element of each of these values.
+Model range_finder(const std::string& path, const Names& values) {
+  Graph graph = import_onnx(path);
+  std::unordered_map<std::string, Tensor> named(graph.inputs.begin(), graph.inputs.end());
+  for (const auto& node : graph.nodes) {
+    for (const Tensor& x : node->outputs) named.emplace(value_of(x)->name, x);
+  }
+  graph.outputs.clear();
+  {
+    Tracer tracer(graph);
+    for (const std::string& name : values) {
+      if (named.contains(name) && named[name].shape() != any_rank())
+        tracer.add_output(name, stack({amin(named[name]), amax(named[name])}));
+    }
+  }
+  return make_model(std::move(graph), {});
+}
+
+Ranges calibrate(const Model& finder, const Examples& examples, int64_t batches) {
+  Ranges ranges;
+  bool varies = false;
+  const NamedTensors first = examples.batch(0);
+  for (int64_t number = 0; number < batches; ++number) {
+    const NamedTensors feeds = examples.batch(number);
+    for (size_t i = 0; i < feeds.size(); ++i) {
+      varies |=
+          any(ne(feeds[i].second, batches > 1 ? first[i].second : amax(to(feeds[i].second, DType::kFloat64))))
+              .item<bool>();
+    }
+    for (const auto& [name, ends] : finder.run(feeds)) {
+      const std::vector<float> found = ends.to_vector<float>();
+      require(std::isfinite(found[0]) && std::isfinite(found[1]),
+              "the calibration data is unsuitable: it makes {} not finite", quote(name));
+      Range& range = ranges[name];
+      range = {std::min(range.low, found[0]), std::max(range.high, found[1])};
+    }
+  }
+  require(
+      varies,
+      "the calibration data is unsuitable: its examples are all the same, so they say nothing about ranges");
+  return ranges;
+}
+
+std::vector<std::pair<std::string, double>> errors_of(const Model& quantized, const Model& original,
+                                                      int64_t batches,
+                                                      FunctionRef<NamedTensors(int64_t)> batch) {
+  std::vector<std::pair<double, double>> squares(original.outputs().size());
+  for (int64_t number = 0; number < batches; ++number) {
+    const NamedTensors feeds = batch(number);
+    const NamedTensors found = quantized.run(feeds);
+    const NamedTensors expected = original.run(feeds);
+    for (size_t i = 0; i < expected.size(); ++i) {
+      const Tensor wanted = to(expected[i].second, DType::kFloat64);
+      squares[i].first += found[i].second.shape() == wanted.shape()
+                              ? sum(square(found[i].second - wanted)).item<double>()
+                              : INFINITY;
+      squares[i].second += sum(square(wanted)).item<double>();
+    }
+  }
+  std::vector<std::pair<std::string, double>> errors;
+  for (size_t i = 0; i < squares.size(); ++i) {
+    const auto [difference, norm] = squares[i];
+    if (is_floating(original.outputs()[i].dtype))
+      errors.emplace_back(original.outputs()[i].name, std::sqrt(difference / (norm > 0 ? norm : 1)));
+  }
+  return errors;
+}
+
+// The model in one file, with no side files. It has a name only until it has been opened.
+Editor open_whole(const std::string& model, const std::string& output) {
+  const std::string draft = fmt::format("{}.{}.tmp", output, getpid());
+  write_with_initializers(model, {}, draft);
+  const bool is_too_large = unlink((draft + ".data").c_str()) == 0;
+  const std::unique_ptr<const char, decltype([](const char* name) { unlink(name); })> removal(draft.c_str());
+  require(!is_too_large, "the model is over 2 GB, which is the limit for quantising");
+  return Editor(draft);
+}
+
+}  // namespace
+
+Report write_quantized(const std::string& model, const std::string& data, const std::string& output,
+                       const std::function<NamedTensors(const Model&)>& make_inputs) {
+  std::error_code error;
+  for (const std::string& input : {model, data}) {
+    require(!std::filesystem::equivalent(input, output, error), "cannot write {}: it is one of the inputs",
+            printable(output));
+  }
+  const Model original = load(model);
+  Editor editor = open_whole(model, output);
+  require(editor.opset() >= 11, "quantising needs opset 11 or later, but the model has {}", editor.opset());
+
+  Report report;
+  std::optional<Examples> examples;
+  std::optional<Ranges> ranges;
+  NamedTensors given;
+  int64_t tested = 1;
+  if (data.empty()) {
+    given = make_inputs(original);
+  } else {
+    examples.emplace(data, original.inputs(), std::filesystem::absolute(output).parent_path());
+    tested = std::max<int64_t>(examples->batches() / 4, 1);
+    const int64_t calibrated = examples->batches() - examples->batches() / 4;
+    ranges = calibrate(range_finder(model, values_to_calibrate(editor)), *examples, calibrated);
+    report.calibration_rows = calibrated * examples->batch_rows();
+    report.test_rows = tested * examples->batch_rows();
+    if (report.calibration_rows < kFewRows) {
+      report.warnings.push_back(
+          fmt::format("{} examples are few for calibration: other inputs will probably be clipped",
+                      report.calibration_rows));
+    }
+  }
+  std::tie(report.products, report.convolutions) = rewrite_in_bytes(editor, ranges ? &*ranges : nullptr);
+  require(report.products + report.convolutions > 0,
+          "there is nothing to quantise: no product has a float32 matrix of 16 x 16 or more{}",
+          ranges ? ", and no convolution has float32 weights" : ". Convolutions need --data");
+  editor.write(output);
+
+  report.errors = errors_of(load(output), original, tested, [&](int64_t number) {
+    return examples ? examples->batch(examples->batches() - 1 - number) : given;
+  });
+  for (const auto& [name, size] : report.errors) {
+    if (!(size <= kLargeError))
+      report.warnings.push_back(
+          fmt::format("the error of {} is large; check the model's accuracy", quote(name)));
+  }
+  return report;
+}
+
+}  // namespace ebb::quantize

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "quantize/editor.h"
+
+namespace ebb::quantize {
+
+struct Range {
+  float low = 0;
+  float high = 0;
+};
+using Ranges = std::map<std::string, Range>;
+
+/// The values whose ranges a calibrated rewrite needs.
+Names values_to_calibrate(const Editor& editor);
+
+/// Rewrites products with constant matrices and, given ranges, convolutions. Returns how many of each.
+std::pair<int64_t, int64_t> rewrite_in_bytes(Editor& editor, const Ranges* ranges);
+
+}  // namespace ebb::quantize

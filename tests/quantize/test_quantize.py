@@ -1,0 +1,107 @@
+import json
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from onnx import helper
+
+import ebb
+from small_models import small_model
+
+
+def network(opset):
+    """Channels differ a thousandfold in size, so one scale for a whole weight would lose the small ones."""
+    random, node = np.random.default_rng(0), helper.make_node
+    sizes = np.logspace(-2, 1, 32, dtype="f4")
+    weights = {
+        "filter": random.standard_normal((16, 3, 3, 3), "f4") / 5,
+        "square": random.standard_normal((16, 16, 1, 1), "f4") / 4,
+        "shared": random.standard_normal((32, 256), "f4") / 16 * sizes[:, None],
+        "bias": sizes,
+    }
+    nodes = [
+        node("Conv", ["x", "filter"], ["a"]),
+        node("Relu", ["a"], ["b"]),
+        node("Conv", ["b", "square"], ["c"]),
+        node("Add", ["b", "c"], ["d"]),
+        node("Flatten", ["d"], ["e"]),
+        node("Gemm", ["e", "shared", "bias"], ["y"], transB=1),
+        node("ReduceMax", ["shared"], ["z"]),
+    ]
+    model = small_model(nodes, {"x": ("f4", ["n", 3, 6, 6])}, ["y", "z"], weights, opset)
+    for output, shape in zip(model.graph.output, (["n", 32], [1, 1]), strict=True):
+        output.CopyFrom(helper.make_tensor_value_info(output.name, onnx.TensorProto.FLOAT, shape))
+    return model
+
+
+IMAGES = np.random.default_rng(1).standard_normal((64, 3, 6, 6), "f4")
+
+
+@pytest.mark.parametrize(("opset", "calibrated"), [(11, False), (11, True), (17, True)])
+def test_the_result_is_standard_and_close(cli, tmp_path, opset, calibrated):
+    source, output = tmp_path / "model.onnx", tmp_path / "int8.onnx"
+    onnx.save(network(opset), source, save_as_external_data=True, location="weights")
+    np.savez(tmp_path / "data.npz", x=IMAGES)
+    flags = ["--data" if calibrated else "--input", tmp_path / "data.npz"]
+    report = json.loads(cli("quantize", source, "--output", output, "--json", *flags).stdout)
+    assert (report["products"], report["convolutions"], report["warnings"]) == (1, 2 * calibrated, [])
+    assert len(list(tmp_path.iterdir())) == 4
+
+    expected = ebb.load(source).run({"x": IMAGES})
+    (tmp_path / "weights").unlink()
+    onnx.checker.check_model(output, full_check=True)
+    assert ("filter" in [x.name for x in onnx.load(output).graph.initializer]) != calibrated
+    # Where it has no VNNI, ONNX Runtime's default integer kernel saturates.
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")
+    ours, theirs = (
+        ebb.load(output).run({"x": IMAGES}),
+        onnxruntime.InferenceSession(output, options).run(None, {"x": IMAGES}),
+    )
+    for y, z in (ours.values(), theirs):
+        assert (
+            np.linalg.norm(y - expected["y"], axis=0) < 0.05 * np.linalg.norm(expected["y"], axis=0)
+        ).all()
+        assert z == expected["z"]
+    error = np.linalg.norm(ours["y"] - expected["y"]) / np.linalg.norm(expected["y"])
+    assert report["errors"]["y"] == pytest.approx(error, rel=0.3 if calibrated else 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("images", "status", "message"),
+    [
+        (np.zeros_like(IMAGES), 1, "examples are all the same"),
+        (np.where(IMAGES > 3, np.nan, IMAGES), 1, '"x" is not finite in row'),
+        (IMAGES[:, 0], 1, "rows of float32[6,6], but the model takes float32[n,3,6,6]"),
+        (IMAGES[:3], 0, "3 examples are few"),
+    ],
+)
+def test_unsuitable_calibration_data_is_named(cli, tmp_path, images, status, message):
+    onnx.save(network(17), tmp_path / "model.onnx")
+    np.savez(tmp_path / "data.npz", x=images)
+    done = cli(
+        "quantize", "model.onnx", "--data", "data.npz", "--output", "int8.onnx", status=status, cwd=tmp_path
+    )
+    assert message in done.stderr
+    assert len(list(tmp_path.iterdir())) == 3 - status
+
+
+def test_fake_quantisation_rounds_and_differentiates_as_pytorch_does():
+    values = np.random.default_rng(0).standard_normal((5, 3), "f4") * 9
+    results = []
+    for library in (ebb, torch):
+        x = library.tensor(values, requires_grad=True)
+        scales, zeros = library.tensor([0.05, 0.1, 0.3]), library.tensor([0, 7, -3], dtype=library.int32)
+        whole = library.fake_quantize_per_tensor_affine(x, 0.07, 100, 0, 255)
+        by_column = library.fake_quantize_per_channel_affine(x, scales, zeros, 1, -128, 127)
+        (whole + 2 * by_column).sum().backward()
+        results.append([tensor.detach().numpy() for tensor in (whole, by_column, x.grad)])
+    np.testing.assert_array_equal(*results)
+    assert 0 in results[0][2]
+
+    x = ebb.tensor([1 + 2**-11, 1e-3, 1e5], requires_grad=True)
+    (rounded := ebb.fake_quantize_half(x)).backward(ebb.full((3,), 1e-9))
+    assert rounded.tolist() == [1, np.float16(1e-3), np.inf]
+    np.testing.assert_array_equal(x.grad.numpy(), np.float32([1e-9, 1e-9, 0]))
