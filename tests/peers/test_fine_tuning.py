@@ -20,8 +20,8 @@ TRAINED = ["recommender", "minilm", "resnet18", "mobilenetv2", "gpt2"]
 def test_gradients_match_pytorch(name, tmp_path):
     network = networks.build(name)
     inputs = [torch.from_numpy(x) for x in models.feeds(name, batch=2).values()]
-    # Among millions of ReLUs a few inputs round to the other side of zero, and each moves the gradient by 1e-4 or
-    # more, as it does between PyTorch's own float32 and float64. Small images make that rare.
+    # Among millions of ReLUs a few inputs round to the other side of zero, and each moves the gradient by
+    # 1e-4 or more, as between PyTorch's own float32 and float64. Small images make that rare.
     inputs = [x[..., :64, :64].contiguous() if x.ndim == 4 else x for x in inputs]
     torch.onnx.export(
         network, tuple(inputs), tmp_path / "model.onnx", dynamo=False, do_constant_folding=False
