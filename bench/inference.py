@@ -3,7 +3,7 @@
 import argparse
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import ebb
-from bench import models
+from bench import models, zoo
 from bench.timing import cpu_name, interleave
 
 Run = Callable[[models.Feeds], Any]
@@ -49,7 +49,7 @@ def load_openvino(path: Path, threads: int, shapes: dict[str, list[int]]) -> Run
 
 
 def measure(
-    case: models.Case, threads: int, peers: list[str], seconds: float, rounds: int
+    case: models.Case | zoo.Case, threads: int, peers: list[str], seconds: float, rounds: int
 ) -> dict[str, float]:
     """Seconds per run, by engine. An engine that disagrees with Ebb ends the benchmark."""
     feeds = case.feeds()
@@ -60,7 +60,7 @@ def measure(
         "openvino": partial(load_openvino, shapes=shapes),
     }
     runs = {engine: loaders[engine](case.path, threads) for engine in ["ebb", *peers]}
-    (ours,) = runs["ebb"](feeds).values()
+    ours, *_ = runs["ebb"](feeds).values()
     for peer in peers:
         theirs = runs[peer](feeds)[0]
         error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
@@ -72,6 +72,7 @@ def measure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", help="only the cases whose names contain one of these")
+    parser.add_argument("--held-out", action="store_true", help="five models of other families instead")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", nargs="*", choices=["onnxruntime", "openvino"])
     parser.add_argument(
@@ -82,9 +83,10 @@ def main() -> None:
     peers = options.peers
     if peers is None:
         peers = ["onnxruntime"] if options.quick else ["onnxruntime", "openvino"]
-    cases = [case for case in models.SUITE if any(word in case.name for word in options.filters or [""])]
+    suite: Sequence[models.Case | zoo.Case] = zoo.HELD_OUT if options.held_out else models.SUITE
+    cases = [case for case in suite if any(word in case.name for word in options.filters or [""])]
     if not cases:
-        parser.error(f"no such case; there are {', '.join(case.name for case in models.SUITE)}")
+        parser.error(f"no such case; there are {', '.join(case.name for case in suite)}")
     seconds, rounds = (0.15, 3) if options.quick else (1.4, 7)
 
     print(", ".join([cpu_name(), *(f"{peer} {version(peer)}" for peer in peers)]))

@@ -7,7 +7,9 @@ import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,44 +50,58 @@ def feeds(name: str, batch: int = 1, length: int = 16, seed: int = 0) -> Feeds:
 def path(name: str, source: str | None = None) -> Path:
     """The model's file, which is made if the cache lacks it."""
     source = source or SOURCES[name][0]
+    if source == "published":
+        return cached(name, source, partial(download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    return cached(name, source, partial(_export_reference, name, source))
+
+
+def cached(name: str, source: str, make: Callable[[Path], None]) -> Path:
     target = CACHE / f"{name}.{source}.onnx"
     if not target.exists():
         print(f"making {target}", file=sys.stderr)
         CACHE.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             draft = Path(folder) / target.name
-            if source == "published":
-                _download(draft)
-            else:
-                _export(name, source, draft)
+            make(draft)
             # The model goes last, so that it never exists without its side file.
             for file in sorted(Path(folder).iterdir(), key=lambda file: file == draft):
                 file.replace(CACHE / file.name)
     return target
 
 
-def _download(target: Path) -> None:
+def download(repository: str, file: str, target: Path) -> None:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), target)
+    shutil.copyfile(hf_hub_download(repository, file), target)
 
 
-def _export(name: str, exporter: str, target: Path) -> None:
+def export(
+    network: Any,
+    example: Feeds,
+    open_axes: dict[str, dict[int, str]],
+    outputs: Sequence[str],
+    exporter: str,
+    target: Path,
+) -> None:
     import torch
 
-    from bench import networks
-
-    example = {key: torch.from_numpy(value) for key, value in feeds(name, batch=2).items()}
-    axes = {0: "batch_size", 1: "sequence_length"} if name in _TEXT else {0: "batch_size"}
+    inputs = tuple(map(torch.from_numpy, example.values()))
     options: dict[str, Any]
     if exporter == "dynamo":
-        options = {"dynamo": True, "dynamic_shapes": [axes] * len(example), "verbose": False}
+        options = {"dynamo": True, "dynamic_shapes": [open_axes[key] for key in example], "verbose": False}
     else:
-        options = {"dynamo": False, "dynamic_axes": dict.fromkeys([*example, "output"], axes)}
-        options["opset_version"] = 17
-    network, inputs = networks.build(name), tuple(example.values())
+        options = {"dynamo": False, "dynamic_axes": open_axes, "opset_version": 17}
     with torch.no_grad():
-        torch.onnx.export(network, inputs, target, input_names=[*example], output_names=["output"], **options)
+        torch.onnx.export(network, inputs, target, input_names=[*example], output_names=[*outputs], **options)
+
+
+def _export_reference(name: str, exporter: str, target: Path) -> None:
+    from bench import networks
+
+    example = feeds(name, batch=2)
+    axes = {0: "batch_size", 1: "sequence_length"} if name in _TEXT else {0: "batch_size"}
+    open_axes = dict.fromkeys([*example, "output"], axes)
+    export(networks.build(name), example, open_axes, ["output"], exporter, target)
 
 
 @dataclass(frozen=True)

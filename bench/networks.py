@@ -1,6 +1,6 @@
 """The reference models in PyTorch. Pretrained weights come from huggingface.co."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import timm
 import torch
@@ -51,6 +51,20 @@ class GPT2(nn.Module):
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         logits: Tensor = self.decoder(input_ids, attention_mask=attention_mask, use_cache=False).logits
         return logits
+
+
+class Pretrained(nn.Module):
+    """A model of `transformers` as a function of up to three tensors, which go to the named arguments."""
+
+    def __init__(self, kind: str, repository: str, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+        super().__init__()
+        self.model = getattr(transformers, kind).from_pretrained(repository, dtype=torch.float32)
+        self.model.config.use_cache = False
+        self.inputs, self.outputs = inputs, outputs
+
+    def forward(self, x: Tensor, y: Tensor | None = None, z: Tensor | None = None) -> tuple[Tensor, ...]:
+        result = self.model(**dict(zip(self.inputs, (x, y, z), strict=False)))
+        return tuple(result[name] for name in self.outputs)
 
 
 def _mobilenetv2() -> nn.Module:
