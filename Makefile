@@ -2,6 +2,7 @@
 VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell nproc)
+FUZZ_SECONDS ?= 600
 
 PYTHON := $(abspath $(VENV))/bin/python
 export EBB_BUILD_DIR := $(abspath $(BUILD))
@@ -10,20 +11,21 @@ export PYTHONPATH := $(EBB_BUILD_DIR)/python
 ENGINE_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-dev libzip-dev \
   libprotozero-dev nlohmann-json3-dev zlib1g-dev
 TEST_PACKAGES := openmpi-bin python3-dev python3-venv libgmock-dev librapidcheck-dev libbenchmark-dev
+FUZZ_PACKAGES := clang-19 libclang-rt-19-dev llvm-19 python3-venv
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
-CXX_FILES = $(shell find include src cli python tests bench examples -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.h')
 
-.PHONY: help setup install run demo test test-peers test-sanitizers bench lint format command configure build
+.PHONY: help setup install run demo test test-peers test-sanitizers fuzz bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
 setup: ## install everything that the other targets need
-	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES) $(LINT_PACKAGES) chromium
+	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES) $(FUZZ_PACKAGES) $(LINT_PACKAGES) chromium
 	@tools/pip-install $(VENV) build test peers lint
 
 install: ## install the Python module and the command into VENV
@@ -42,7 +44,7 @@ test: build ## run the tests, those of kernels on every instruction set
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
 	$(PYTHON) -m pytest -q
 
-test-peers: build ## compare large pretrained models with other engines; downloads 1 GB
+test-peers: build ## compare large pretrained models with other engines; downloads 4 GB
 	@tools/apt-install chromium
 	@tools/pip-install $(VENV) test peers
 	$(PYTHON) -m pytest -q tests/peers
@@ -55,6 +57,15 @@ test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own
 	EBB_BUILD_DIR=$(BUILD)-sanitize ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(PYTHON) -m pytest -q --capture=sys -m "not memory"
+
+# The seeds come partly from the tests, which import the module.
+fuzz: build ## fuzz the four readers at once, for FUZZ_SECONDS, in a build of their own
+	@tools/apt-install $(FUZZ_PACKAGES)
+	@tools/pip-install $(VENV) test
+	cmake -S . -B $(BUILD)-fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-19 -DEBB_BUILD_FUZZERS=ON --log-level=WARNING
+	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers
+	$(PYTHON) fuzz/seeds.py $(BUILD)-fuzz/fuzz/corpus
+	fuzz/run $(BUILD)-fuzz/fuzz $(FUZZ_SECONDS)
 
 bench: build ## run every benchmark, or one: make bench ONLY="inference resnet --quick"
 	@tools/pip-install $(VENV) test peers

@@ -1,0 +1,120 @@
+"""Writes a first corpus for each fuzzer: python fuzz/seeds.py FOLDER"""
+
+import io
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import safetensors.numpy
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+TESTS = Path(__file__).parents[1] / "tests"
+sys.path[:0] = [str(TESTS), str(TESTS / "formats")]
+
+LONGEST = 6000
+PER_OPERATOR = 3
+
+
+def arrays() -> list[NDArray[Any]]:
+    block = np.arange(24).reshape(2, 3, 4)
+    typed = [block.astype(dtype) for dtype in ["?", "u1", "i1", "i2", "i4", "i8", "f2", "f4", "f8"]]
+    return [*typed, np.array(1.5), np.zeros((0, 3), "f4"), block.astype(">f4"), np.asfortranarray(block)]
+
+
+def npy_files() -> Iterator[bytes]:
+    for array in arrays():
+        for version in (1, 2, 3):
+            np.lib.format.write_array(file := io.BytesIO(), array, (version, 0))
+            yield file.getvalue()
+
+
+def npz_files() -> Iterator[bytes]:
+    for array in arrays():
+        for save in (np.savez, np.savez_compressed):
+            save(file := io.BytesIO(), x=array, y=np.arange(2))
+            yield file.getvalue()
+
+
+def safetensors_files() -> Iterator[bytes]:
+    for array in arrays()[:-2]:
+        yield safetensors.numpy.save({"x": array})
+        yield safetensors.numpy.save({"x": array, "y": np.arange(2)}, {"format": "pt"})
+
+
+def variants(model: onnx.ModelProto, values: list[NDArray[Any]]) -> Iterator[onnx.ModelProto]:
+    """With the first input's sizes open, and the other inputs stored so that their values get mutated."""
+    graph = model.graph
+    for declared, value in list(zip(graph.input, values, strict=True))[1:]:
+        graph.initializer.append(numpy_helper.from_array(value, declared.name))
+    del graph.input[1:]
+    for output in graph.output:
+        output.ClearField("type")
+    yield model
+    if graph.input and graph.input[0].type.tensor_type.shape.dim:
+        for size in graph.input[0].type.tensor_type.shape.dim:
+            size.Clear()
+        yield model
+
+
+def node_tests() -> Iterator[onnx.ModelProto]:
+    """A few of the `onnx` package's for each operator."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = load_model_tests(kind="node")
+    by_operator: dict[str, list[Any]] = {}
+    for case in cases:
+        assert case.model and case.data_sets
+        if "expanded" not in case.name and all(hasattr(x, "dtype") for x in case.data_sets[0][0]):
+            by_operator.setdefault(case.model.graph.node[-1].op_type, []).append(case)
+    for group in by_operator.values():
+        for case in group[:: -(-len(group) // PER_OPERATOR)]:
+            yield from variants(case.model, [np.asarray(x) for x in case.data_sets[0][0]])
+
+
+def own_tests() -> Iterator[onnx.ModelProto]:
+    """Old opsets, rare modes, ONNX Runtime's operators, control flow, and graphs that the passes rewrite."""
+    import test_onnx_microsoft
+    import test_onnx_operators
+    from onnx_checks import from_text
+
+    from random_graphs import RandomGraph
+    from small_models import small_model
+
+    for case in test_onnx_operators.OLD_OPSETS + test_onnx_operators.MODES + test_onnx_microsoft.CASES:
+        (operator, opset, *operands), options = case.values
+        domain, _, kind = operator.rpartition(".")
+        names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
+        values = {name: np.asarray(x) for name, x in zip(names, operands, strict=True) if name}
+        attributes = {key: x for key, x in options.items() if key not in ("outputs", "oracle", "tolerance")}
+        outputs = options.get("outputs", 1)
+        outputs = [f"y{i}" for i in range(outputs)] if isinstance(outputs, int) else outputs
+        node = helper.make_node(kind, names, outputs, domain=domain, **attributes)
+        declared = {name: (x.dtype, x.shape) for name, x in values.items()}
+        model = small_model([node], declared, filter(None, outputs), opset=opset)
+        model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+        yield from variants(model, list(values.values()))
+    control_flow = (TESTS / "formats/test_onnx_control_flow.py").read_text()
+    yield from map(from_text, re.findall(r'from_text\(\s*"""(.*?)"""\s*\)', control_flow, re.DOTALL))
+    yield from (RandomGraph(seed).model for seed in range(150))
+
+
+def onnx_files() -> Iterator[bytes]:
+    for models in (node_tests(), own_tests()):
+        yield from (model.SerializeToString() for model in models)
+
+
+if __name__ == "__main__":
+    corpora = {"npy": npy_files, "npz": npz_files, "safetensors": safetensors_files, "onnx": onnx_files}
+    for reader, files in corpora.items():
+        folder = Path(sys.argv[1], reader)
+        folder.mkdir(parents=True, exist_ok=True)
+        for index, content in enumerate(files()):
+            if len(content) <= LONGEST:
+                (folder / f"seed-{index}").write_bytes(content)
