@@ -26,8 +26,8 @@ double usual_efficiency(const Cost& cost) {
 }
 
 double usual_seconds(const Work& work, const Setting& setting) {
-  constexpr double kSetUp = 25;       // A kernel's fixed cost, in calls of the smallest one.
-  constexpr double kUnhidden = 0.33;  // Weights are fetched during the arithmetic, but not perfectly.
+  constexpr double kSetUp = 25;      // A kernel's fixed cost, in calls of the smallest one.
+  constexpr double kUnhidden = 0.6;  // Weights are fetched during the arithmetic, but only in part.
   const double arithmetic = arithmetic_seconds(work, setting) / work.efficiency;
   const double weights = weight_seconds(work, setting);
   return kSetUp * setting.machine.call_seconds + std::max(arithmetic, weights) +
