@@ -1,10 +1,9 @@
 // Moves into a convolution what needs no work at run time: zero padding before it, and after it a batch
 // norm or any other constant scale or shift of each channel.
 
-#include <cmath>
-
 #include "core/symbolic.h"
 #include "ebb/ops/elementwise.h"
+#include "graph/passes/factors.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "ops/apply.h"
@@ -37,20 +36,12 @@ Tensor per_channel(const Tensor& constant, const Tensor& y) {
   return expand(flatten(constant), {y.extent(1)});
 }
 
-/// An infinite scale would turn a sum that has a sign into NaN.
-bool known_not_finite(const Tensor& scale) {
-  if (!scale.has_data()) return false;
-  const std::vector<double> values = scale.to_vector<double>();
-  return std::any_of(values.begin(), values.end(), [](double value) { return !std::isfinite(value); });
-}
-
 /// The convolution's result times `scale` plus `shift`, either of which may be undefined.
 Tensors with_affine(const Node& convolution, const Tensor& scale, const Tensor& shift) {
   const auto& attrs = convolution.attrs.as<ConvolutionAttrs>();
   Tensor weight = convolution.inputs[1];
   Tensor bias = convolution.inputs[2];
   if (scale) {
-    if (known_not_finite(scale)) return {};
     const Shape shape = weight.shape();
     const Dim rows = shape[0] / attrs.groups;
     const Tensor grouped = reshape(weight, {attrs.groups, rows, shape[1], spatial_sizes(weight).numel()});
@@ -73,6 +64,7 @@ Tensors fold_batch_norm(const Node& node) {
   }
   const Tensor deviation = sqrt(in[2] + attrs.eps);
   const Tensor scale = in[3] ? in[3] / deviation : reciprocal(deviation);
+  if (!is_safe_factor(scale)) return {};
   return with_affine(*convolution, scale, in[4] ? in[4] - in[1] * scale : -(in[1] * scale));
 }
 
@@ -83,6 +75,7 @@ Tensors fold_arithmetic(const Node& node) {
     const Tensor constant = convolution ? per_channel(node.inputs[1 - side], node.inputs[side]) : Tensor();
     if (!constant) continue;
     if (node.is(kAdd) || node.is(kSub)) return with_affine(*convolution, {}, commutes ? constant : -constant);
+    if (!is_safe_factor(node.inputs[1 - side], !commutes)) return {};
     return with_affine(*convolution, commutes ? constant : reciprocal(constant), {});
   }
   return {};

@@ -1,7 +1,6 @@
-#include <cmath>
-
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
+#include "graph/passes/factors.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "kernels/paired.h"
@@ -90,12 +89,6 @@ class Product {
 bool is_row(const Tensor& x) { return x.rank() == 0 || x.shape().numel() == x.extent(-1); }
 Tensor as_row(const Tensor& x) { return as_float(reshape(x, {x.shape().numel()})); }
 
-// Moving any other scalar into the weights could overflow them, or turn an infinity into NaN.
-bool is_safe_factor(const Tensor& x) {
-  const std::optional<double> value = scalar_value(x);
-  return !value || (std::abs(*value) > 1e-12 && std::abs(*value) < 1e12);
-}
-
 Tensors fuse_arithmetic(const Node& node, size_t side) {
   const Tensor& y = node.inputs[side];
   const Tensor& operand = node.inputs[1 - side];
@@ -108,7 +101,7 @@ Tensors fuse_arithmetic(const Node& node, size_t side) {
       product.shift(node.is(kAdd) ? as_row(operand) : -as_row(operand));
       return product.emit();
     }
-    if ((node.is(kMul) || node.is(kDiv)) && product.is_scalable() && is_safe_factor(operand)) {
+    if ((node.is(kMul) || node.is(kDiv)) && product.is_scalable() && is_safe_factor(operand, node.is(kDiv))) {
       product.scale(node.is(kMul) ? as_row(operand) : reciprocal(as_row(operand)));
       return product.emit();
     }
@@ -128,8 +121,10 @@ Tensors fuse_batch_norm(const Node& node) {
   if (!product || !product.is_scalable() || attrs.training || in[0].rank() != 2) return {};
   if (!std::all_of(in.begin() + 1, in.end(), [](const Tensor& x) { return !x || is_constant(x); })) return {};
   const Tensor normaliser = rsqrt(as_float(in[2]) + attrs.eps);
+  const Tensor factor = in[3] ? normaliser * as_float(in[3]) : normaliser;
+  if (!is_safe_factor(factor)) return {};
   product.shift(-as_float(in[1]));
-  product.scale(in[3] ? normaliser * as_float(in[3]) : normaliser);
+  product.scale(factor);
   if (in[4]) product.shift(as_float(in[4]));
   return product.emit();
 }
