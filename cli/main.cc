@@ -2,6 +2,7 @@
 #include <charconv>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 
 #include "commands.h"
 #include "core/check.h"
@@ -88,10 +89,16 @@ class Parser {
     profiling.add_option("--seconds", options_.seconds, "How long to measure")
         ->check(CLI::Range(0.0, 3600.0));
 
-    add_command("verify", "Compare the optimised graph with the plain one, node by node", verify)
+    CLI::App& verifying =
+        add_command("verify", "Compare the optimised graph with the plain one, node by node", verify);
+    verifying.remove_option(verifying.get_option("--no-optimize"));
+    verifying
         .add_option("--tolerance", options_.tolerance,
                     "The relative error allowed; by default 1e-4 for float32")
-        ->check(CLI::NonNegativeNumber);
+        ->type_name("X")
+        ->check([](const std::string& text) {
+          return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "expected a number that is not negative";
+        });
   }
 
   Status execute(int argc, char** argv) {

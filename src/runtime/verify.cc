@@ -2,7 +2,9 @@
 
 #include <cmath>
 #include <map>
+#include <set>
 
+#include "core/check.h"
 #include "ebb/ops/random.h"
 #include "graph/passes/passes.h"
 #include "runtime/model.h"
@@ -29,14 +31,28 @@ double relative_error(const Tensor& found, const Tensor& expected) {
   return static_cast<double>(std::sqrt(norm > 0 ? difference / norm : difference));
 }
 
-double default_tolerance(const Graph& graph) {
-  double tolerance = 1e-4;
+double default_tolerance(const Graph& graph, Precision precision) {
+  constexpr double kFloat32 = 1e-4, kFloat16 = 1e-2, kBFloat16 = 1e-1;
+  double tolerance = precision == Precision::kBFloat16 ? kBFloat16 : kFloat32;
   for (const auto& node : graph.nodes) {
     for (const Tensor& x : node->outputs) {
-      if (is_half(x.dtype())) tolerance = std::max(tolerance, x.dtype() == DType::kFloat16 ? 1e-2 : 1e-1);
+      if (is_half(x.dtype()))
+        tolerance = std::max(tolerance, x.dtype() == DType::kFloat16 ? kFloat16 : kBFloat16);
     }
   }
   return tolerance;
+}
+
+// Values are paired by name, and the branches that an importer writes out may each use the same names.
+Graph with_distinct_names(Graph graph) {
+  std::map<std::string, int> counts;
+  for (const auto& node : graph.nodes) {
+    for (const Tensor& x : node->outputs) {
+      std::string& name = value_of(x)->name;
+      while (!name.empty() && ++counts[name] > 1) name += fmt::format("#{}", counts[name]);
+    }
+  }
+  return graph;
 }
 
 // The values that a run computes, by name.
@@ -62,10 +78,10 @@ NamedTensors run_copy(Graph graph, const NamedTensors& inputs, const LoadOptions
 
 Verification verify(FunctionRef<Graph()> import, const NamedTensors& inputs, const LoadOptions& options,
                     std::optional<double> tolerance) {
-  Graph plain = import();
-  Graph probed = import();
+  Graph plain = with_distinct_names(import());
+  Graph probed = with_distinct_names(import());
   optimize(probed, pass_options(options));
-  Verification result{.tolerance = tolerance.value_or(default_tolerance(plain))};
+  Verification result{.tolerance = tolerance.value_or(default_tolerance(plain, options.precision))};
 
   // Values become outputs only after the passes, since an output cannot be fused away.
   std::vector<Difference> differences;
@@ -92,6 +108,7 @@ Verification verify(FunctionRef<Graph()> import, const NamedTensors& inputs, con
 
   LoadOptions as_written = options;
   as_written.optimize = false;
+  as_written.precision = Precision::kFloat32;  // The probed graph has had its precision from the passes.
   LoadOptions optimised = options;
   optimised.optimize = true;
   const NamedTensors expected = run_copy(std::move(plain), inputs, as_written);
@@ -99,13 +116,15 @@ Verification verify(FunctionRef<Graph()> import, const NamedTensors& inputs, con
   // The outputs come from the model as users get it, with its own memory plan and optimised subgraphs.
   for (auto& output : run_copy(import(), inputs, optimised)) found.push_back(std::move(output));
 
+  std::set<std::string_view> compared;  // An output is met twice.
   for (size_t i = 0; i < differences.size(); ++i) {
     Difference& difference = differences[i];
+    compared.insert(difference.value);
     difference.error = relative_error(found[i].second, expected[i].second);
     if (i == 0 || difference.error > result.largest.error) result.largest = difference;
     if (difference.error > result.tolerance && !result.first_failure) result.first_failure = difference;
   }
-  result.compared = std::ssize(differences);
+  result.compared = std::ssize(compared);
   return result;
 }
 

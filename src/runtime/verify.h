@@ -26,7 +26,7 @@ struct Verification {
 
 /// Runs a graph as written and optimised, and compares every named value that both still have, in the order
 /// in which they are computed. `import` is called for each copy. The default tolerance suits the coarsest
-/// dtype used.
+/// dtype or precision used.
 Verification verify(FunctionRef<Graph()> import, const NamedTensors& inputs, const LoadOptions& options,
                     std::optional<double> tolerance = {});
 
