@@ -17,6 +17,7 @@ class InputFile {
   InputFile& operator=(InputFile&&) = delete;
   ~InputFile();
 
+  int descriptor() const { return descriptor_; }
   int64_t size() const { return size_; }
   void read(int64_t offset, std::span<std::byte> destination) const;
   void append(std::span<const std::byte> bytes);

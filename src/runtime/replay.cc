@@ -93,8 +93,10 @@ void bind_inputs(const Graph& graph, TensorList inputs, Bindings& bindings) {
       const Dim& bound = bindings.emplace(*symbol, found[axis]).first->second;
       const std::string_view source = sources.emplace(*symbol, name).first->second;
       if (bound != found[axis]) {
-        fail("input {}: expected the shape {}, found {}, but {} is {} in input {}", quote(name), expected,
-             found, expected[axis], bound, quote(source));
+        fail(
+            "input {}: expected the shape {}, found {}, but {} is {} in input {}. "
+            "Sizes that may differ need different names in the model",
+            quote(name), expected, found, expected[axis], bound, quote(source));
       }
     }
   }

@@ -141,6 +141,33 @@ def test_a_weight_beyond_four_gigabytes(tmp_path):
     assert_is_product(ebb.load(path))
 
 
+def with_hole(path, hole):
+    """The product, behind an unused weight of `hole` bytes that takes no room on the disk."""
+
+    def field(number, length):
+        digits = [length >> shift & 127 for shift in range(0, length.bit_length(), 7)]
+        return bytes([number << 3 | 2, *(digit | 128 for digit in digits[:-1]), digits[-1]])
+
+    unused = TensorProto(name="unused", data_type=TensorProto.UINT8, dims=[hole]).SerializeToString()
+    unused += field(TensorProto.RAW_DATA_FIELD_NUMBER, hole)
+    start = field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(unused) + hole) + unused
+    model = product()
+    rest = model.graph.SerializeToString()
+    model.ClearField("graph")
+    with open(path, "wb") as file:
+        file.write(model.SerializeToString())
+        file.write(field(onnx.ModelProto.GRAPH_FIELD_NUMBER, len(start) + hole + len(rest)) + start)
+        file.seek(hole, os.SEEK_CUR)
+        file.write(rest)
+    return path
+
+
+def test_a_main_file_may_pass_2_gib_but_not_4(tmp_path):
+    assert_is_product(ebb.load(with_hole(tmp_path / "large.onnx", 3 << 30)))
+    with pytest.raises(ebb.Error, match="must be under 4 GiB"):
+        ebb.load(with_hole(tmp_path / "large.onnx", 4 << 30))
+
+
 def test_a_pipe(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     writer = threading.Thread(target=(tmp_path / "pipe").write_bytes, args=[product().SerializeToString()])

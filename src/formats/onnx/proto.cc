@@ -422,8 +422,10 @@ ModelProto parse_model(std::span<const std::byte> bytes, FunctionRef<void()> rel
   constexpr char kIrVersionTag = 8;
   const bool starts_as_model = file.starts_with(kIrVersionTag);
   std::string_view fault = "it holds no graph, so it may be truncated";
+  const bool fits = file.size() <= UINT32_MAX;  // protozero keeps only 32 bits of a length.
   try {
-    if (std::optional<ModelProto> model = Parser(file, release_pages).model()) return std::move(*model);
+    std::optional<ModelProto> model = fits ? Parser(file, release_pages).model() : std::nullopt;
+    if (model) return std::move(*model);
   } catch (const protozero::end_of_buffer_exception&) {
     fault = "a field runs past the end, so it is truncated or corrupt";
   } catch (const protozero::exception&) {
@@ -431,6 +433,8 @@ ModelProto parse_model(std::span<const std::byte> bytes, FunctionRef<void()> rel
   }
   const std::string_view format = foreign_format(file);
   require(format.empty(), "expected an ONNX model, but found {}", format);
+  require(fits, "the file has {} bytes, but must be under 4 GiB; larger weights belong in side files",
+          file.size());
   require(!starts_as_model, "not a valid ONNX model ({} bytes): {}", file.size(), fault);
   fail("expected an ONNX model, but found {} bytes that start with {}", file.size(),
        quote(file.substr(0, 16)));

@@ -1,12 +1,10 @@
 #include "formats/onnx/source.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include <array>
 #include <filesystem>
+#include <fstream>
+#include <sstream>
 
 #include "core/check.h"
 
@@ -45,70 +43,38 @@ fs::path find_side_file(const fs::path& model, const std::string& location) {
        printable((named_folder / relative).string()));
 }
 
+std::string read_pipe(const std::string& path) {
+  const std::ifstream pipe(path, std::ios::binary);
+  if (!pipe) fail("cannot open the file: {}", last_error());
+  std::ostringstream bytes;
+  bytes << pipe.rdbuf();
+  return std::move(bytes).str();
+}
+
 }  // namespace
-
-class Source::File {
- public:
-  explicit File(const std::string& path) : descriptor_(::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
-    if (descriptor_ < 0) fail("cannot open the file: {}", last_error());
-    if (::fstat(descriptor_, &status_) != 0) status_ = {};
-  }
-  ~File() { ::close(descriptor_); }
-  File(const File&) = delete;
-  File& operator=(const File&) = delete;
-
-  mode_t type() const { return status_.st_mode & S_IFMT; }
-
-  void read(int64_t offset, std::span<std::byte> destination) const {
-    while (!destination.empty()) {
-      const ssize_t count = ::pread(descriptor_, destination.data(), destination.size(), offset);
-      if (count < 0 && errno == EINTR) continue;
-      if (count < 0) fail("cannot read the file: {}", last_error());
-      require(count > 0, "the file was truncated while it was read");
-      destination = destination.subspan(static_cast<size_t>(count));
-      offset += count;
-    }
-  }
-
-  std::string drain() const {
-    std::string bytes;
-    std::array<char, 1 << 16> piece;
-    while (const ssize_t count = ::read(descriptor_, piece.data(), piece.size())) {
-      if (count < 0 && errno != EINTR) fail("cannot read the file: {}", last_error());
-      if (count > 0) bytes.append(piece.data(), static_cast<size_t>(count));
-    }
-    return bytes;
-  }
-
-  void inspect(Inspector inspector) const {
-    const auto size = static_cast<size_t>(status_.st_size);
-    if (size == 0) return inspector({}, [] {});
-    void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor_, 0);
-    if (address == MAP_FAILED) fail("cannot map the file: {}", last_error());
-    const auto unmap = [size](void* mapped) { ::munmap(mapped, size); };
-    const std::unique_ptr<void, decltype(unmap)> mapping(address, unmap);
-    inspector({static_cast<const std::byte*>(address), size},
-              [&] { ::madvise(address, size, MADV_DONTNEED); });
-  }
-
- private:
-  int descriptor_;
-  struct stat status_{};
-};
 
 Source::Source(const std::string& path) : path_(path) {
   require(path.find('\0') == std::string::npos, "cannot open the file: its name contains a zero byte");
-  file_ = std::make_shared<const File>(path);
-  if (file_->type() == S_IFIFO) {
-    piped_ = std::make_shared<const std::string>(std::exchange(file_, nullptr)->drain());
+  std::error_code unreadable;  // Opening the file will say why.
+  const fs::file_status status = fs::status(path, unreadable);
+  if (unreadable || fs::is_regular_file(status)) {
+    file_ = std::make_shared<const InputFile>(path);
+  } else if (fs::is_fifo(status)) {
+    piped_ = std::make_shared<const std::string>(read_pipe(path));
     bytes_ = std::as_bytes(std::span(*piped_));
-  } else if (file_->type() != S_IFREG) {
-    fail("expected an ONNX model, but found a {}", file_->type() == S_IFDIR ? "directory" : "device");
+  } else {
+    fail("expected an ONNX model, but found a {}", fs::is_directory(status) ? "directory" : "device");
   }
 }
 
 void Source::inspect(Inspector inspector) const {
-  file_ ? file_->inspect(inspector) : inspector(bytes_, [] {});
+  if (!file_ || file_->size() == 0) return inspector(bytes_, [] {});
+  const auto size = static_cast<size_t>(file_->size());
+  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file_->descriptor(), 0);
+  if (address == MAP_FAILED) fail("cannot map the file: {}", last_error());
+  const auto unmap = [size](void* mapped) { ::munmap(mapped, size); };
+  const std::unique_ptr<void, decltype(unmap)> mapping(address, unmap);
+  inspector({static_cast<const std::byte*>(address), size}, [&] { ::madvise(address, size, MADV_DONTNEED); });
 }
 
 ModelProto Source::parse() const {
@@ -142,7 +108,7 @@ ByteReader Source::reader(const ExternalData& external, int64_t length) const {
   // Opened for each read, since a model may have more side files than a process may hold open.
   return [path = path.string(), offset = external.offset, name](std::span<std::byte> destination) {
     try {
-      File(path).read(offset, destination);
+      InputFile(path).read(offset, destination);
     } catch (const Error& failure) {
       fail("side file {}: {}", name, failure.what());
     }

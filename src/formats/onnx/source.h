@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/function_ref.h"
+#include "core/input_file.h"
 #include "formats/onnx/proto.h"
 
 namespace ebb::onnx {
@@ -36,10 +37,8 @@ class Source {
   ByteReader reader(const ExternalData& external, int64_t length) const;
 
  private:
-  class File;
-
   std::string path_;
-  std::shared_ptr<const File> file_;
+  std::shared_ptr<const InputFile> file_;
   /// Without `file_`: the caller's bytes, or all that a pipe gave.
   std::span<const std::byte> bytes_;
   std::shared_ptr<const std::string> piped_;
