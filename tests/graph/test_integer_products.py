@@ -82,3 +82,35 @@ def test_a_quantised_layer_is_one_product(scale_shape, fuses):
         model.run(feeds)["y"], ReferenceEvaluator(proto).run(None, feeds)[0], atol=1e-5
     )
     assert (model._ops() == ["quantize_dynamically", "mul", "integer_linear"]) == fuses
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("transposed", [0, 1])
+@pytest.mark.parametrize("columns", [48, 1100])
+@pytest.mark.parametrize("scaled_by", ["tensor", "column", "row"])
+def test_dequantised_operands_are_multiplied_as_bytes(dtype, transposed, columns, scaled_by):
+    random = np.random.default_rng(0)
+    shape = {"tensor": (), "column": (columns,), "row": (48,)}[scaled_by]
+    nodes = [
+        node("QuantizeLinear", ["x", "x_scale", "x_zero"], ["q"]),
+        node("DequantizeLinear", ["q", "x_scale", "x_zero"], ["a"]),
+        node("DequantizeLinear", ["w", "w_scale", "w_zero"], ["b"], axis=transposed ^ (scaled_by != "row")),
+        node("Gemm", ["a", "b", "bias"], ["product"], transB=transposed),
+        node("Relu", ["product"], ["y"]),
+    ]
+    w = random_bytes(random, dtype, 48, columns)
+    weights = {
+        "x_scale": np.float32(0.03),
+        "x_zero": np.array(100, dtype),
+        "w": w.T if transposed else w,
+        "w_scale": np.float32(random.uniform(1e-3, 2e-3, shape)),
+        "w_zero": random_bytes(random, dtype, *shape),
+        "bias": random.standard_normal(columns, np.float32),
+    }
+    feeds = {"x": random.standard_normal((9, 48), np.float32)}
+    proto = small_model(nodes, {"x": ("float32", ["n", 48])}, weights=weights)
+    model = ebb.load(proto.SerializeToString())
+    np.testing.assert_allclose(
+        model.run(feeds)["y"], ReferenceEvaluator(proto).run(None, feeds)[0], atol=2e-5
+    )
+    assert model._ops()[-1] == ("fused_linear" if scaled_by == "row" else "integer_linear")

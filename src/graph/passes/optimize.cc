@@ -34,6 +34,7 @@ void optimize(Graph& graph, const PassOptions& options) {
   pack_convolutions(graph, options.winograd);
   fuse_convolution_epilogues(graph);
   fuse_separable_convolutions(graph);
+  fuse_quantized_products(graph);
   fuse_linear(graph, options);
 
   // Fuse what is left.

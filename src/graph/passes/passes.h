@@ -55,6 +55,8 @@ void fuse_convolution_epilogues(Graph& graph);
 void fuse_separable_convolutions(Graph& graph);
 /// Replaces two products and the masks and softmax between them by one attention operator.
 void fuse_attention(Graph& graph);
+/// Multiplies the bytes behind two dequantised operands. `fuse_linear` then takes in the scales.
+void fuse_quantized_products(Graph& graph);
 /// Packs the constant matrices of products, and fuses the scales, biases, activations and residuals after
 /// them.
 void fuse_linear(Graph& graph, const PassOptions& options);

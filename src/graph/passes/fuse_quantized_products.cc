@@ -1,0 +1,111 @@
+#include <cmath>
+
+#include "ebb/ops/elementwise.h"
+#include "ebb/ops/movement.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "ops/binary.h"
+#include "ops/copy.h"
+#include "ops/integer_products.h"
+#include "ops/products.h"
+#include "ops/view.h"
+
+// A float32 product of two dequantised operands becomes a product of their bytes, scaled afterwards.
+namespace ebb {
+namespace {
+
+// No sum of so many products of differences of bytes overflows int32.
+constexpr int64_t kDeepest = 1 << 15;
+
+// (float(bytes) - zero_point) * scale, where either constant may be missing.
+struct Dequantized {
+  Tensor bytes;
+  Tensor zero_point;
+  Tensor scale;
+};
+
+Tensor bytes_behind(const Tensor& x) {
+  const Node* conversion = produced_by(x, kCopy);
+  if (!conversion || !is_integer(conversion->inputs[0].dtype())) return {};
+  return item_size(conversion->inputs[0].dtype()) == 1 ? conversion->inputs[0] : Tensor();
+}
+
+// A zero point in its operand's dtype, if that loses nothing. Small ones have been converted already.
+Tensor as_bytes(const Tensor& zero_point, DType dtype) {
+  if (const Tensor bytes = bytes_behind(zero_point)) return bytes.dtype() == dtype ? bytes : Tensor();
+  if (!zero_point.has_data()) return {};
+  const float least = is_unsigned(dtype) ? 0 : -128;
+  for (const float value : zero_point.to_vector<float>()) {
+    if (!(value >= least && value <= least + 255 && value == std::floor(value))) return {};
+  }
+  return to(zero_point, dtype);
+}
+
+// Scales outside this range could overflow or vanish in one order of multiplication and not in the other.
+bool is_moderate(const Tensor& scale) {
+  if (!scale.has_data()) return true;
+  const std::vector<float> values = scale.to_vector<float>();
+  return std::all_of(values.begin(), values.end(),
+                     [](float x) { return std::abs(x) > 1e-15F && std::abs(x) < 1e9F; });
+}
+
+std::optional<Dequantized> dequantized(const Tensor& result) {
+  Tensor x = result;
+  const auto strip = [&](const Operator& op) {
+    const Node* node = produced_by(x, op);
+    if (!node || !is_constant(node->inputs[1])) return Tensor();
+    x = node->inputs[0];
+    return node->inputs[1];
+  };
+  const Tensor scale = strip(kMul);
+  const Tensor offset = strip(kSub);
+  const Tensor bytes = bytes_behind(x);
+  if (!bytes || bytes.shape() != result.shape() || (scale && !is_moderate(scale))) return std::nullopt;
+  const Tensor zero_point = offset ? as_bytes(offset, bytes.dtype()) : Tensor();
+  if (offset && !zero_point) return std::nullopt;
+  return Dequantized{bytes, zero_point, scale};
+}
+
+// Flattens the parameters, provided that they vary along no axis but `axis`, which counts from the end.
+bool flatten_parameters(Dequantized& operand, std::optional<int64_t> axis) {
+  for (Tensor* parameter : {&operand.zero_point, &operand.scale}) {
+    if (!*parameter) continue;
+    const Dim count = parameter->shape().numel();
+    const bool follows_axis = axis && parameter->rank() >= -*axis && parameter->extent(*axis) == count;
+    if (count != 1 && !follows_axis) return false;
+    *parameter = reshape(*parameter, {count});
+  }
+  return true;
+}
+
+Tensors fuse(const Node& node) {
+  if (node.constant || !(node.is(kMatmul) || node.is(kLinear))) return {};
+  Tensor weight = node.inputs[1];
+  if (weight.dtype() != DType::kFloat32 || !is_constant(weight) || weight.rank() != 2) return {};
+  bool is_transposed = node.is(kLinear);
+  if (const Node* permutation = produced_by(weight, kPermute)) {
+    is_transposed ^= permutation->attrs.as<PermuteAttrs>().order[0] == 1;
+    weight = permutation->inputs[0];
+  }
+  std::optional<Dequantized> a = dequantized(node.inputs[0]);
+  std::optional<Dequantized> b = dequantized(weight);
+  if (!a || !b || weight.size(is_transposed ? 1 : 0) > kDeepest || !flatten_parameters(*a, {}) ||
+      !flatten_parameters(*b, is_transposed ? -2 : -1)) {
+    return {};
+  }
+  const Tensor matrix = is_transposed ? transpose(b->bytes, 0, 1) : b->bytes;
+  const Tensor sums = try_integer_matmul(a->bytes, a->zero_point, matrix, b->zero_point);
+  if (!sums) return {};
+  Tensor result = to(sums, DType::kFloat32);
+  if (a->scale || b->scale)
+    result = result * (!a->scale ? b->scale : !b->scale ? a->scale : a->scale * b->scale);
+  return {node.is(kLinear) && node.inputs[2] ? result + node.inputs[2] : result};
+}
+
+}  // namespace
+
+void fuse_quantized_products(Graph& graph) {
+  rewrite(graph, [](const Node& node) { return fuse(node); });
+}
+
+}  // namespace ebb
