@@ -242,7 +242,10 @@ void multiply_paired(const PanelProduct& p, const float* prepared) {
     rest.a = p.a.from(done, 0);
     rest.c += done * p.c_stride;
     rest.epilogue = p.epilogue.from(done, 0);
-    if (rest.rows < p.rows / 2) rest.upcoming_size = 0;
+    // These rows fetch their share of what comes next.
+    rest.upcoming_size = p.upcoming_size * rest.rows / p.rows;
+    rest.upcoming += p.upcoming_size * done / p.rows;
+    prefetcher.address += static_cast<uintptr_t>(rest.upcoming_size) * sizeof(float);
     kernels::multiply_panel(rest);
   };
   for (int64_t row = 0; row < p.rows; row += kPairedGroup) {
