@@ -80,7 +80,7 @@ lint: configure ## check format, layers, types and C++ pitfalls
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
-	find src cli python -name '*.cc' | xargs -P $(JOBS) -n 4 clang-tidy-19 -p $(BUILD) --quiet
+	find src cli python -name '*.cc' | xargs -P $(JOBS) -n 1 clang-tidy-19 -p $(BUILD) --quiet
 
 format: ## format the sources
 	@tools/apt-install clang-format-19 python3-venv
