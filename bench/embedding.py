@@ -76,7 +76,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=1.0)
     options = parser.parse_args()
     rows, width = options.rows, options.width
-    torch.sparse.check_sparse_tensor_invariants.disable()  # type: ignore[no-untyped-call]
+    torch.sparse.check_sparse_tensor_invariants.disable()
 
     def report(name: str, contestants: dict[str, Callable[[], object]]) -> None:
         for threads in (1, 2):

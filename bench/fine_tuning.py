@@ -84,7 +84,9 @@ def measure(command: list[str]) -> tuple[list[float], int, float]:
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         data = f"{folder}/data.npz"
-        np.savez(data, *[], **models.feeds("minilm", BATCH, LENGTH), target=np.arange(BATCH) % 2)
+        np.savez(
+            data, allow_pickle=False, **models.feeds("minilm", BATCH, LENGTH), target=np.arange(BATCH) % 2
+        )
         train = [
             timing.program("cli/ebb"),
             "train",

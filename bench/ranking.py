@@ -77,9 +77,8 @@ def exported(network: DeepAndCross | Towers) -> bytes:
     examples = tuple(map(torch.from_numpy, feeds.values()))
     axes = {name: {0: "batch"} for name in feeds}
     with warnings.catch_warnings(action="ignore"):
-        torch.onnx.export(
-            network.eval(), examples, file, input_names=[*feeds], dynamic_axes=axes, dynamo=False
-        )  # type: ignore[arg-type]
+        export = partial(torch.onnx.export, input_names=[*feeds], dynamic_axes=axes, dynamo=False)
+        export(network.eval(), examples, file)  # type: ignore[arg-type]
     return file.getvalue()
 
 
@@ -89,7 +88,8 @@ def measure(source: bytes, feeds: Feeds, seconds: float) -> dict[tuple[str, int]
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         theirs, ours = onnxruntime.InferenceSession(source, options), ebb.load(source, threads)
-        np.testing.assert_allclose(*ours.run(feeds).values(), *theirs.run(None, feeds), rtol=1e-4, atol=1e-5)
+        (found,), (expected,) = ours.run(feeds).values(), theirs.run(None, feeds)
+        np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)
         runs["ebb", threads] = partial(ours.run, feeds)
         runs["onnxruntime", threads] = partial(theirs.run, None, feeds)
     return interleave(runs, seconds)

@@ -77,9 +77,9 @@ def main() -> None:
 
     data, model = Clicks(), Ranker(options.storage)
     layers = [*model.bottom.parameters(), *model.top.parameters()]
-    optimizer = ebb.optim.Adagrad(
-        [{"params": model.tables.parameters(), "rowwise": True}, {"params": layers}], lr=0.05
-    )
+    tables: dict[str, object] = {"params": model.tables.parameters(), "rowwise": True}
+    groups = [tables, {"params": layers}]
+    optimizer = ebb.optim.Adagrad(groups, lr=0.05)
     for step in range(1, options.steps + 1):
         batch, clicks, _ = data.draw(256)
         logits = model(*map(ebb.from_numpy, batch.values()))
