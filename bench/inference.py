@@ -30,7 +30,7 @@ def load_onnxruntime(path: Path, threads: int) -> Run:
     return partial(onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None)
 
 
-def load_openvino(path: Path, threads: int, shapes: dict[str, list[int]]) -> Run:
+def load_openvino(path: Path, threads: int, shapes: dict[str, list[int]], precision: str = "f32") -> Run:
     # Importing OpenVINO's converter sends usage statistics. Only its runtime is needed.
     sys.modules["openvino.tools.ovc"] = None  # type: ignore[assignment]
     import openvino
@@ -40,7 +40,7 @@ def load_openvino(path: Path, threads: int, shapes: dict[str, list[int]]) -> Run
     model.reshape(shapes)  # It is fastest on fixed shapes.
     settings = {
         "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": precision,
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_HYPER_THREADING": True,  # Or it would ignore a second thread on a shared core.
     }

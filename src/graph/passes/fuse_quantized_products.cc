@@ -6,11 +6,13 @@
 #include "graph/rewrite.h"
 #include "ops/binary.h"
 #include "ops/copy.h"
+#include "ops/integer_convolution.h"
 #include "ops/integer_products.h"
 #include "ops/products.h"
 #include "ops/view.h"
 
-// A float32 product of two dequantised operands becomes a product of their bytes, scaled afterwards.
+// A float32 product or convolution of two dequantised operands becomes a product of their bytes, scaled
+// afterwards.
 namespace ebb {
 namespace {
 
@@ -78,7 +80,13 @@ bool flatten_parameters(Dequantized& operand, std::optional<int64_t> axis) {
   return true;
 }
 
-Tensors fuse(const Node& node) {
+Tensor rescaled(const Tensor& sums, const Dequantized& a, const Dequantized& b, const Tensor& bias) {
+  Tensor result = to(sums, DType::kFloat32);
+  if (a.scale || b.scale) result = result * (!a.scale ? b.scale : !b.scale ? a.scale : a.scale * b.scale);
+  return bias ? result + bias : result;
+}
+
+Tensors fuse_product(const Node& node) {
   if (node.constant || !(node.is(kMatmul) || node.is(kLinear))) return {};
   Tensor weight = node.inputs[1];
   if (weight.dtype() != DType::kFloat32 || !is_constant(weight) || weight.rank() != 2) return {};
@@ -96,16 +104,30 @@ Tensors fuse(const Node& node) {
   const Tensor matrix = is_transposed ? transpose(b->bytes, 0, 1) : b->bytes;
   const Tensor sums = try_integer_matmul(a->bytes, a->zero_point, matrix, b->zero_point);
   if (!sums) return {};
-  Tensor result = to(sums, DType::kFloat32);
-  if (a->scale || b->scale)
-    result = result * (!a->scale ? b->scale : !b->scale ? a->scale : a->scale * b->scale);
-  return {node.is(kLinear) && node.inputs[2] ? result + node.inputs[2] : result};
+  return {rescaled(sums, *a, *b, node.is(kLinear) ? node.inputs[2] : Tensor())};
+}
+
+Tensors fuse_convolution(const Node& node) {
+  constexpr int64_t kFewestChannels = 16;  // With fewer, unfolding takes longer than the float32 kernel.
+  const Tensor& weight = node.inputs[1];
+  if (node.constant || weight.dtype() != DType::kFloat32 || !is_constant(weight)) return {};
+  std::optional<Dequantized> a = dequantized(node.inputs[0]);
+  std::optional<Dequantized> b = dequantized(weight);
+  if (!a || !b || weight.size(1) < kFewestChannels || weight.shape().without(0).numel().value() > kDeepest ||
+      !flatten_parameters(*a, {}) || !flatten_parameters(*b, -weight.rank())) {
+    return {};
+  }
+  const Tensor sums = try_integer_convolution(a->bytes, a->zero_point, b->bytes, b->zero_point,
+                                              node.attrs.as<ConvolutionAttrs>());
+  return sums ? Tensors{movedim(rescaled(sums, *a, *b, node.inputs[2]), {-1}, {1})} : Tensors();
 }
 
 }  // namespace
 
 void fuse_quantized_products(Graph& graph) {
-  rewrite(graph, [](const Node& node) { return fuse(node); });
+  rewrite(graph, [](const Node& node) {
+    return node.is(kConvolution) ? fuse_convolution(node) : fuse_product(node);
+  });
 }
 
 }  // namespace ebb

@@ -30,11 +30,11 @@ void optimize(Graph& graph, const PassOptions& options) {
   recognize_composites(graph);
 
   // Fold into weights, pack them, and fuse epilogues.
+  fuse_quantized_products(graph);
   fold_into_convolutions(graph);
   pack_convolutions(graph, options.winograd);
   fuse_convolution_epilogues(graph);
   fuse_separable_convolutions(graph);
-  fuse_quantized_products(graph);
   fuse_linear(graph, options);
 
   // Fuse what is left.

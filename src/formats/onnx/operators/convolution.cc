@@ -225,9 +225,14 @@ Window window_of(const Context& node, const Shape& sizes, const Shape& kernel) {
   return window;
 }
 
-Tensor convolve(const Context& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+ConvolutionAttrs convolution_attrs(const Context& node, const Tensor& x, const Tensor& weight) {
   const Shape kernel = filter_sizes(node, x, weight);
-  return convolution(x, weight, bias, window_of(node, spatial_sizes(x), kernel), node.positive("group", 1));
+  return {window_of(node, spatial_sizes(x), kernel), node.positive("group", 1)};
+}
+
+Tensor convolve(const Context& node, const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const ConvolutionAttrs attrs = convolution_attrs(node, x, weight);
+  return convolution(x, weight, bias, attrs.window, attrs.groups);
 }
 
 Converters convolution_converters() { return kConverters; }

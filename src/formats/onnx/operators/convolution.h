@@ -1,7 +1,7 @@
 #pragma once
 
 #include "formats/onnx/context.h"
-#include "ops/window.h"
+#include "ops/convolution.h"
 
 namespace ebb::onnx {
 
@@ -9,6 +9,7 @@ namespace ebb::onnx {
 Window window_of(const Context& node, const Shape& sizes, const Shape& kernel);
 
 /// Conv, by the node's attributes.
+ConvolutionAttrs convolution_attrs(const Context& node, const Tensor& x, const Tensor& weight);
 Tensor convolve(const Context& node, const Tensor& x, const Tensor& weight, const Tensor& bias);
 
 inline constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";

@@ -3,6 +3,7 @@
 #include "formats/onnx/operators/common.h"
 #include "formats/onnx/operators/convolution.h"
 #include "formats/onnx/tensors.h"
+#include "ops/integer_convolution.h"
 #include "ops/integer_products.h"
 
 namespace ebb::onnx {
@@ -131,10 +132,15 @@ Items import_qlinear_mat_mul(const Context& node) {
                      of_columns(node.input(4), b));
 }
 
-/// Exact. Float32 serves for short sums that the direct algorithm computes; a transformed one would round.
+/// Exact. Where there is no integer kernel, float32 serves for short sums that the direct algorithm computes;
+/// a transformed one would round.
 Tensor integer_convolution(const Context& node, const Tensor& x, const Tensor& x_zero, const Tensor& weight,
                            const Tensor& weight_zero) {
   require_rank_at_least(weight, 3);
+  if (const Tensor sums =
+          try_integer_convolution(x, x_zero, weight, weight_zero, convolution_attrs(node, x, weight))) {
+    return movedim(sums, {-1}, {1});
+  }
   const bool is_direct = weight.extent(1) == 1 || spatial_sizes(weight).numel() == 1;
   const bool is_short = known_less_equal(weight.shape().without(0).numel(), kExactTerms);
   const DType dtype = is_direct && is_short ? DType::kFloat32 : DType::kFloat64;
