@@ -2,12 +2,14 @@
 
 #include "kernels/convolution.h"
 
+#include <atomic>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "core/parallel.h"
 #include "kernels/convolution_methods.h"
+#include "kernels/sparse_product.h"
 
 namespace ebb::kernels {
 namespace {
@@ -77,6 +79,12 @@ TapPlace place_of(const Convolution& convolution, int64_t tap) {
 int64_t floats_per_tap(const Convolution& c) {
   return c.method == ConvolutionMethod::kDepthwise ? c.out_channels() * c.inputs
                                                    : c.groups * packed_size(c.inputs, c.outputs);
+}
+
+/// The packed values are followed by a note, which is one if all of them are finite.
+int64_t note_offset(const Convolution& c) {
+  const int64_t tile = winograd_tile(c.method);
+  return (tile ? winograd_points(tile) : c.geometry.taps()) * floats_per_tap(c);
 }
 
 template <class Body>
@@ -167,10 +175,7 @@ bool suits_depthwise(int64_t inputs, int64_t outputs) {
   return inputs == outputs && (inputs == 1 || (inputs > 0 && panel_lanes() % (2 * inputs) == 0));
 }
 
-int64_t filter_size(const Convolution& convolution) {
-  const int64_t tile = winograd_tile(convolution.method);
-  return (tile ? winograd_points(tile) : convolution.geometry.taps()) * floats_per_tap(convolution);
-}
+int64_t filter_size(const Convolution& convolution) { return note_offset(convolution) + 1; }
 
 void pack_filter(const Convolution& convolution, const float* weight, float* filter) {
   Convolution c = convolution;
@@ -181,6 +186,7 @@ void pack_filter(const Convolution& convolution, const float* weight, float* fil
   const int64_t blocks = ceil_div(rows, kPackRows);
   const int64_t panels = ceil_div(c.outputs, width);
   const int64_t grain = grain_for(static_cast<double>(std::min(rows, kPackRows) * width) / 4);
+  std::atomic<bool> is_finite = true;
   parallel_for(c.groups * panels * blocks, grain, [&](int64_t begin, int64_t end) {
     alignas(64) float panel[kPackRows * kMaxPanelWidth];
     for (int64_t item = begin; item < end; ++item) {
@@ -190,9 +196,11 @@ void pack_filter(const Convolution& convolution, const float* weight, float* fil
                         {row, std::min(rows, row + kPackRows)},
                         {column, std::min(c.outputs, column + width)}};
       read_piece(c, weight, piece, panel);
+      if (!are_finite(panel, piece.rows.size() * panel_stride(piece.columns.size()))) is_finite = false;
       write_piece(c, panel, piece, filter);
     }
   });
+  filter[note_offset(convolution)] = is_finite ? 1 : 0;
 }
 
 int64_t convolution_scratch(const Convolution& convolution) {
@@ -208,14 +216,15 @@ int64_t convolution_scratch(const Convolution& convolution) {
 void convolve(const Convolution& convolution, const float* x, const float* filter, const Epilogue& epilogue,
               float* y, int64_t y_stride, std::byte* scratch) {
   const Placement placement = Placement::even(y, convolution.geometry, y_stride);
-  for_each_sweep({convolution, x, filter, epilogue, placement}, [&](const Sweep& sweep) {
-    switch (sweep.method) {
-      case ConvolutionMethod::kDirect: return convolve_direct(sweep, scratch);
-      case ConvolutionMethod::kDepthwise: return convolve_depthwise(sweep);
-      case ConvolutionMethod::kWinograd2:
-      case ConvolutionMethod::kWinograd4: return convolve_winograd(sweep, scratch);
-    }
-  });
+  for_each_sweep({convolution, x, filter, epilogue, placement, filter[note_offset(convolution)] == 1},
+                 [&](const Sweep& sweep) {
+                   switch (sweep.method) {
+                     case ConvolutionMethod::kDirect: return convolve_direct(sweep, scratch);
+                     case ConvolutionMethod::kDepthwise: return convolve_depthwise(sweep);
+                     case ConvolutionMethod::kWinograd2:
+                     case ConvolutionMethod::kWinograd4: return convolve_winograd(sweep, scratch);
+                   }
+                 });
 }
 
 }  // namespace ebb::kernels

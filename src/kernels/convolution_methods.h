@@ -11,7 +11,8 @@ struct Sweep : Convolution {
   const float* filter = nullptr;
   Epilogue epilogue;
   Placement y;
-  bool interleaved = false;  ///< Otherwise the outputs are evenly spaced.
+  bool filter_is_finite = false;  ///< If known to be, zeros of x may be skipped.
+  bool interleaved = false;       ///< Otherwise the outputs are evenly spaced.
 };
 
 /// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel).

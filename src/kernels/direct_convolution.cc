@@ -2,6 +2,7 @@
 
 #include "core/parallel.h"
 #include "kernels/convolution_methods.h"
+#include "kernels/sparse_product.h"
 #include "kernels/thin_product.h"
 #include "kernels/window_matrix.h"
 
@@ -10,7 +11,7 @@ namespace {
 
 /// Enough rows to hide the fetching of a filter from memory, and few enough to stay in the L2 cache.
 constexpr int64_t kMaxBlockRows = 20 * kTileRows;
-constexpr int64_t kMaxBlockPanels = 8;
+constexpr int64_t kMaxBlockColumns = 1024;
 /// With this few channels, following a pointer for each tap would rival the arithmetic.
 constexpr int64_t kFewChannels = 32;
 constexpr int64_t kFewOutputs = 4;
@@ -25,26 +26,30 @@ class DirectConvolution {
                                                                               : multiply_panel),
         pixels_(sweep.geometry.outputs()),
         block_rows_(round_up(ceil_div(pixels_, ceil_div(pixels_, kMaxBlockRows)), kTileRows)),
-        width_(panel_width()),
-        panels_(ceil_div(sweep.outputs, width_)),
-        stage_stride_(std::min(panels_, kMaxBlockPanels) * width_ + panel_lanes()) {
-    table_ = layout_.add<const float*>(block_rows_ * matrix_.chunk(0).segments.size());
+        may_skip_(may_skip_zeros(sweep.outputs, matrix_.chunk(0).within.size())),
+        width_(may_skip_ ? strip_width() : panel_width()),
+        pieces_(ceil_div(sweep.outputs, width_)),
+        stage_stride_(std::min(pieces_ * width_, kMaxBlockColumns) + panel_lanes()) {
+    const WindowMatrix::Chunk largest = matrix_.chunk(0);
+    table_ = layout_.add<const float*>(block_rows_ * largest.segments.size());
     copies_ = layout_.add<float>(block_rows_ * matrix_.copies_per_row());
     stage_ = layout_.add<float>(block_rows_ * stage_stride_);
+    lists_ = layout_.add<std::byte>(
+        may_skip_ ? sparse_scratch(block_rows_, largest.segments.size(), largest.within.size()) : 0);
   }
 
   int64_t scratch_bytes() const { return layout_.bytes() * thread_count(); }
 
   void run(std::byte* scratch) const {
-    const int64_t items = ceil_div(pixels_, block_rows_) * sweep_.groups * panels_;
+    const int64_t items = ceil_div(pixels_, block_rows_) * sweep_.groups * pieces_;
     const int64_t macs = block_rows_ * (matrix_.columns() + 8) * panel_stride(sweep_.outputs);
     parallel_for(items, grain_for(nanoseconds_for(macs)), [&](int64_t item, int64_t end, int worker) {
       while (item < end) {
-        const int64_t panel = item % panels_;
-        const int64_t count = std::min({end - item, panels_ - panel, kMaxBlockPanels});
-        const int64_t row = item / panels_ / sweep_.groups * block_rows_;
-        run_block(item / panels_ % sweep_.groups, {row, std::min(pixels_, row + block_rows_)},
-                  {panel * width_, std::min(sweep_.outputs, (panel + count) * width_)}, scratch, worker);
+        const int64_t piece = item % pieces_;
+        const int64_t count = std::min({end - item, pieces_ - piece, kMaxBlockColumns / width_});
+        const int64_t row = item / pieces_ / sweep_.groups * block_rows_;
+        run_block(item / pieces_ % sweep_.groups, {row, std::min(pixels_, row + block_rows_)},
+                  {piece * width_, std::min(sweep_.outputs, (piece + count) * width_)}, scratch, worker);
         item += count;
       }
     });
@@ -70,21 +75,26 @@ class DirectConvolution {
       const bool last = index + 1 == matrix_.chunks();
       point_at_windows(group, rows, chunk, product, scratch, worker);
       product.accumulate = index > 0;
-      for (int64_t column = columns.begin; column < columns.end; column += width_) {
-        product.columns = std::min(width_, columns.end - column);
+      std::byte* const lists = layout_.find<std::byte>(scratch, worker, lists_);
+      const bool is_sparse = may_skip_ && s.filter_is_finite && list_nonzeros(product, lists);
+      const auto fills_strip = [&](int64_t column) { return is_sparse && column + width_ <= s.outputs; };
+      for (int64_t column = columns.begin; column < columns.end; column += product.columns) {
+        const bool skips = column % width_ == 0 && fills_strip(column);
+        product.columns = skips ? width_ : std::min(panel_width(), columns.end - column);
         product.b = filter_part(column, chunk);
         product.b_stride = panel_stride(product.columns);
         product.c = c + (column - columns.begin);
         if (last) product.epilogue = s.epilogue.from(rows.begin, group * s.outputs + column);
         if (matrix_.columns() * s.outputs > kSmallFilter) {
-          const bool turns = column + width_ >= columns.end;
+          const int64_t end = column + product.columns;
+          const bool turns = end == columns.end;
           const WindowMatrix::Chunk next_chunk = turns ? matrix_.chunk(last ? 0 : index + 1) : chunk;
-          const int64_t following = column + width_ < s.outputs ? column + width_ : 0;
-          const int64_t next_column = turns && !last ? columns.begin : following;
+          const int64_t next_column = turns && !last ? columns.begin : end % s.outputs;
           product.upcoming = filter_part(next_column, next_chunk);
           product.upcoming_size = next_chunk.columns() * panel_stride(s.outputs - next_column);
+          if (skips && !fills_strip(next_column)) product.upcoming_size = 0;
         }
-        multiply_(product);
+        skips ? multiply_sparse(product, panel_width() * matrix_.columns(), lists) : multiply_(product);
       }
     }
     if (!staged) return;
@@ -117,11 +127,12 @@ class DirectConvolution {
   void (*multiply_)(const PanelProduct&);
   int64_t pixels_;
   int64_t block_rows_;
-  int64_t width_;
-  int64_t panels_;
+  bool may_skip_;
+  int64_t width_;  ///< Of the pieces that threads share.
+  int64_t pieces_;
   int64_t stage_stride_;
   ScratchLayout layout_;
-  int64_t table_, copies_, stage_;
+  int64_t table_, copies_, stage_, lists_;
 };
 
 }  // namespace

@@ -18,8 +18,6 @@ HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
 namespace {
 
-// The sums, one row of B and an element of A must fit the registers: 32 of them, or 16.
-constexpr int kTileVectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 : 2;
 constexpr int64_t kWidth = kTileVectors * kLanes;
 // A narrower tile is taller, or it would have too few sums to hide the latency of one.
 constexpr int tile_rows(int vectors) { return vectors < kTileVectors ? 8 : kTileRows; }

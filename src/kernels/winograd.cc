@@ -185,7 +185,7 @@ class Winograd {
     const int64_t columns = std::min(width_, sweep_.outputs - column);
     const int64_t b_stride = panel_stride(columns);
     const int64_t point_size = sweep_.inputs * b_stride;
-    const int64_t whole_size = filter_size(sweep_);
+    const int64_t whole_size = kPoints * packed_size(sweep_.inputs, sweep_.outputs);
     const float* const filter_end = sweep_.filter + whole_size;
     PanelProduct product{.rows = count,
                          .columns = b_stride,

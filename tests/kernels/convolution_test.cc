@@ -112,9 +112,10 @@ void expect_near(const Floats& found, const std::vector<double>& expected, int64
   for (size_t i = 0; i < found.size(); ++i) ASSERT_NEAR(found[i], expected[i], tolerance) << "at " << i;
 }
 
-void check_convolution(const Convolution& c, Random& random) {
+void check_convolution(const Convolution& c, Random& random, float zero_below = -1) {
   const Geometry& g = c.geometry;
-  const Floats x = random.floats(g.batch * g.input_area() * c.in_channels());
+  Floats x = random.floats(g.batch * g.input_area() * c.in_channels());
+  for (float& value : x) value = value < zero_below ? 0 : value;
   const Floats weight = random.floats(c.out_channels() * c.inputs * g.taps());
   const Floats bias = random.floats(c.out_channels());
   const Floats other = random.floats(g.outputs() * c.out_channels());
@@ -233,6 +234,33 @@ TEST(Convolution, FewOutputs) {
                        random.between(1, 4), transposed},
                       random);
   });
+}
+
+TEST(Convolution, InputsWithManyZeros) {
+  for_seeds(30, [](Random& random) {
+    const bool transposed = random.between(0, 4) == 0;
+    Convolution c{{.width = random.axis(12, transposed)},
+                  random.between(1, 2),
+                  random.one_of({32, 70, 130, 600}),
+                  random.one_of({128, 200, 260}),
+                  transposed};
+    if (random.between(0, 2) == 0) c = {{.width = {130, 130}}, 1, random.one_of({33, 140}), c.outputs};
+    check_convolution(c, random, static_cast<float>(random.between(-1, 4)) / 4);
+  });
+}
+
+TEST(Convolution, SkippingZerosHidesNoNaN) {
+  const Convolution c{{.width = {8, 8}}, 1, 64, 128};
+  const auto count_nans = [&](float first_input, float first_weight) {
+    Floats x(8 * 64), weight(128 * 64, 1), filter(static_cast<size_t>(filter_size(c))), y(8 * 128);
+    x[0] = first_input;
+    weight[0] = first_weight;
+    pack_filter(c, weight.data(), filter.data());
+    convolve(c, x.data(), filter.data(), {}, y.data(), 128, Scratch(convolution_scratch(c)).data());
+    return std::count_if(y.begin(), y.end(), [](float value) { return std::isnan(value); });
+  };
+  EXPECT_EQ(count_nans(kNaN, 1), 128);
+  EXPECT_EQ(count_nans(0, std::numeric_limits<float>::infinity()), 8);
 }
 
 TEST(Convolution, DepthsAndWidthsOfSeveralBlocks) {
