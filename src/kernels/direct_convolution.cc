@@ -30,12 +30,10 @@ class DirectConvolution {
         width_(may_skip_ ? strip_width() : panel_width()),
         pieces_(ceil_div(sweep.outputs, width_)),
         stage_stride_(std::min(pieces_ * width_, kMaxBlockColumns) + panel_lanes()) {
-    const WindowMatrix::Chunk largest = matrix_.chunk(0);
-    table_ = layout_.add<const float*>(block_rows_ * largest.segments.size());
+    table_ = layout_.add<const float*>(block_rows_ * matrix_.chunk(0).segments.size());
     copies_ = layout_.add<float>(block_rows_ * matrix_.copies_per_row());
     stage_ = layout_.add<float>(block_rows_ * stage_stride_);
-    lists_ = layout_.add<std::byte>(
-        may_skip_ ? sparse_scratch(block_rows_, largest.segments.size(), largest.within.size()) : 0);
+    partial_sums_ = layout_.add<float>(may_skip_ ? block_rows_ * width_ : 0);
   }
 
   int64_t scratch_bytes() const { return layout_.bytes() * thread_count(); }
@@ -75,8 +73,8 @@ class DirectConvolution {
       const bool last = index + 1 == matrix_.chunks();
       point_at_windows(group, rows, chunk, product, scratch, worker);
       product.accumulate = index > 0;
-      std::byte* const lists = layout_.find<std::byte>(scratch, worker, lists_);
-      const bool is_sparse = may_skip_ && s.filter_is_finite && list_nonzeros(product, lists);
+
+      const bool is_sparse = may_skip_ && s.filter_is_finite && has_enough_zeros(product);
       const auto fills_strip = [&](int64_t column) { return is_sparse && column + width_ <= s.outputs; };
       for (int64_t column = columns.begin; column < columns.end; column += product.columns) {
         const bool skips = column % width_ == 0 && fills_strip(column);
@@ -94,7 +92,12 @@ class DirectConvolution {
           product.upcoming_size = next_chunk.columns() * panel_stride(s.outputs - next_column);
           if (skips && !fills_strip(next_column)) product.upcoming_size = 0;
         }
-        skips ? multiply_sparse(product, panel_width() * matrix_.columns(), lists) : multiply_(product);
+        if (skips) {
+          multiply_sparse(product, panel_width() * matrix_.columns(),
+                          layout_.find<float>(scratch, worker, partial_sums_));
+        } else {
+          multiply_(product);
+        }
       }
     }
     if (!staged) return;
@@ -132,7 +135,7 @@ class DirectConvolution {
   int64_t pieces_;
   int64_t stage_stride_;
   ScratchLayout layout_;
-  int64_t table_, copies_, stage_, lists_;
+  int64_t table_, copies_, stage_, partial_sums_;
 };
 
 }  // namespace

@@ -18,9 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
 namespace {
 
-constexpr int64_t kWidth = kTileVectors * kLanes;
+constexpr int64_t kWidth = kPanelVectors * kLanes;
 // A narrower tile is taller, or it would have too few sums to hide the latency of one.
-constexpr int tile_rows(int vectors) { return vectors < kTileVectors ? 8 : kTileRows; }
+constexpr int tile_rows(int vectors) { return vectors < kPanelVectors ? 8 : kTileRows; }
 // Two tiles can fetch the next panel between them.
 template <int kVectors>
 using PanelPrefetcher = Prefetcher<ceil_div(kVectors* kLanes * sizeof(float), 2 * kLineBytes)>;
@@ -110,7 +110,7 @@ int64_t panel_width() { return kWidth; }
 void multiply_panel(const PanelProduct& p) {
   static constexpr auto kByWidth = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
     return std::array{&multiply_rows<kIndex + 1>...};
-  }(std::make_integer_sequence<int, kTileVectors>());
+  }(std::make_integer_sequence<int, kPanelVectors>());
   if (p.rows > 0 && p.columns > 0) kByWidth[ceil_div(p.columns, kLanes) - 1](p);
 }
 

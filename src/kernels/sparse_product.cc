@@ -1,6 +1,9 @@
 #include "kernels/sparse_product.h"
 
+#include <array>
+#include <bit>
 #include <cstdlib>
+#include <utility>
 
 #include "core/cpu.h"
 
@@ -18,60 +21,32 @@ namespace {
 // Enough sums to hide the latency of one.
 constexpr int kVectors = 8;
 constexpr int64_t kStrip = kVectors * kLanes;
-constexpr int64_t kPanel = kTileVectors * kLanes;
+constexpr int64_t kPanel = kPanelVectors * kLanes;
 constexpr int64_t kSampleRows = 4;
 
 /// B is taken a slice of rows at a time, which stays in the L1 cache while all rows of A use it.
 int64_t slice_length() {
-  static const int64_t length =
-      getenv("SL") ? atoi(getenv("SL"))
-                   : std::clamp<int64_t>(
-                         cache_sizes().l1 * 3 / 4 / (kStrip * int64_t{sizeof(float)}) / 16 * 16, 32, 128);
-  return length;
+  return std::clamp<int64_t>(cache_sizes().l1 * 3 / 4 / (kStrip * int64_t{sizeof(float)}) / 16 * 16, 32, 64);
 }
-
-/// The nonzero elements of each row of the first slice, then of the second, and so on.
-struct Lists {
-  Lists(int64_t rows, int64_t segments, int64_t length) {
-    // A whole vector is stored past the last element.
-    const int64_t capacity = round_up(rows * segments * length + kLanes, 32);
-    values_ = rows * kStrip * int64_t{sizeof(float)};
-    offsets_ = values_ + capacity * int64_t{sizeof(float)};
-    counts_ = offsets_ + capacity * int64_t{sizeof(int16_t)};
-    bytes = counts_ + rows * segments * ceil_div(length, slice_length());
-  }
-
-  float* partial_sums(std::byte* scratch) const { return reinterpret_cast<float*>(scratch); }
-  float* values(std::byte* scratch) const { return reinterpret_cast<float*>(scratch + values_); }
-  /// In bytes, from the slice's first row in a panel.
-  int16_t* offsets(std::byte* scratch) const { return reinterpret_cast<int16_t*>(scratch + offsets_); }
-  uint8_t* counts(std::byte* scratch) const { return reinterpret_cast<uint8_t*>(scratch + counts_); }
-
-  int64_t bytes;
-
- private:
-  int64_t values_, offsets_, counts_;
-};
 
 HWY_INLINE const float* segment_of(const PanelProduct& p, int64_t segment, int64_t row) {
   return p.a_rows ? p.a_rows[segment * p.rows + row] : p.a.from(row, 0).data;
 }
 
-/// True for NaN.
-HWY_INLINE auto is_nonzero(V v) { return hn::Not(v == hn::Zero(D())); }
-
-bool has_enough_zeros(const PanelProduct& p) {
-  size_t nonzeros = 0;
-  for (int64_t sample = 0; sample < kSampleRows; ++sample) {
-    for (int64_t segment = 0; segment < p.segments; ++segment) {
-      const float* a = segment_of(p, segment, (2 * sample + 1) * p.rows / (2 * kSampleRows));
-      lanes::for_each(p.depth, [&](int64_t k, auto at) EBB_LAMBDA {
-        nonzeros += hn::CountTrue(D(), is_nonzero(at.load(a + k)));
-      });
-    }
+/// One bit for each of up to 64 elements, set unless it is zero.
+HWY_INLINE uint64_t nonzero_bits(const float* a, int64_t count) {
+  uint64_t bits = 0;
+  const auto add = [&](int64_t k, auto at) EBB_LAMBDA {
+    std::array<uint8_t, 8> bytes{};
+    hn::StoreMaskBits(D(), hn::Not(at.load(a + k) == hn::Zero(D())), bytes.data());
+    bits |= std::bit_cast<uint64_t>(bytes) << k;
+  };
+  if (count == 64) {
+    EBB_UNROLLED for (int64_t k = 0; k < 64; k += kLanes) add(k, lanes::Whole());
+  } else {
+    lanes::for_each(count, add);
   }
-  const int64_t percent = getenv("PC") ? atoi(getenv("PC")) : 60;
-  return 100 * static_cast<int64_t>(nonzeros) < percent * kSampleRows * p.segments * p.depth;
+  return bits;
 }
 
 /// Draws the rows of a strip into the L2 cache, a few at a time.
@@ -97,54 +72,61 @@ class StripPrefetcher {
   int64_t panel_step_, pace_;
 };
 
-struct Cursor {
-  const float* value;
-  const int16_t* offset;
-  const uint8_t* count;
+/// Consecutive steps of the sums, within one segment.
+struct Slice {
+  int64_t segment, start, length;
 };
 
 template <bool kFirst, bool kLast>
-HWY_NOINLINE Cursor multiply_slice(const PanelProduct& product, const float* b, int64_t panel_step, Cursor at,
-                                   float* partial_sums, StripPrefetcher prefetcher) {
-  const PanelProduct p = product;  // A copy, which no store can alias.
-  for (int64_t row = 0; row < p.rows; ++row, partial_sums += kStrip) {
+HWY_NOINLINE void multiply_slice(const PanelProduct& p, Slice slice, int64_t panel_step, float* partial_sums,
+                                 StripPrefetcher prefetcher) {
+  constexpr int64_t kRowsAhead = 4;
+  const float* const b = p.b + (slice.segment * p.depth + slice.start) * kPanel;
+  const int64_t rows = p.rows;
+  const auto row_of_a = [&](int64_t row) {
+    return segment_of(p, slice.segment, std::min(row, rows - 1)) + slice.start;
+  };
+  // A row's bits are found a row early, so that the end of its loop is known long before its sums are.
+  const float* next_a = row_of_a(0);
+  uint64_t next_bits = nonzero_bits(next_a, slice.length);
+  for (int64_t row = 0; row < rows; ++row, partial_sums += kStrip) {
+    const float* const a = std::exchange(next_a, row_of_a(row + 1));
+    uint64_t bits = std::exchange(next_bits, nonzero_bits(next_a, slice.length));
     Tile<1, kVectors> tile;
     V(&sums)[kVectors] = tile.sums[0];
     EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
       sums[v] = kFirst ? hn::Zero(D()) : hn::LoadU(D(), partial_sums + v * kLanes);
     }
     prefetcher.advance();
-    if (constexpr int64_t kAhead = 4; kLast && row + kAhead < p.rows) {
-      const float* c = p.c + (row + kAhead) * p.c_stride;
+    const float* const later_a = row_of_a(row + kRowsAhead);
+    EBB_UNROLLED for (int64_t k = 0; k < 64; k += 16)
+        __builtin_prefetch(later_a + std::min(k, slice.length - 1));
+    if (kLast && row + kRowsAhead < rows) {
+      const float* c = p.c + (row + kRowsAhead) * p.c_stride;
       EBB_UNROLLED for (int64_t j = 0; j < kStrip; j += 16) __builtin_prefetch(c + j, 0, 2);
     }
-    const int64_t count = *at.count++;
-    at.value += count;
-    at.offset += count;
-    for (int64_t i = -count; i < 0; ++i) {
-      const V element = hn::Set(D(), at.value[i]);
-      const auto* weights =
-          reinterpret_cast<const float*>(reinterpret_cast<const std::byte*>(b) + at.offset[i]);
-      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        const float* from = weights + v / kTileVectors * panel_step + v % kTileVectors * kLanes;
-        sums[v] = hn::MulAdd(element, hn::LoadU(D(), from), sums[v]);
+    for (; bits != 0; bits &= bits - 1) {
+      const auto k = static_cast<int64_t>(hwy::Num0BitsBelowLS1Bit_Nonzero64(bits));
+      const V element = hn::Set(D(), a[k]);
+      const float* weights = b + k * kPanel;
+      EBB_UNROLLED for (int first = 0; first < kVectors; first += kPanelVectors) {
+        if (first > 0) weights += panel_step;
+        asm("" : "+r"(weights));  // Or the compiler works out each vector's address on its own.
+        EBB_UNROLLED for (int v = 0; v < kPanelVectors; ++v) {
+          sums[first + v] = hn::MulAdd(element, hn::LoadU(D(), weights + v * kLanes), sums[first + v]);
+        }
       }
     }
     if constexpr (kLast) {
       tile.finish(p, row, lanes::Whole());
-      if (has_slow_epilogue(p.epilogue)) finish_in_place(product, row, 1, is_clamp(p.epilogue.activation));
+      if (has_slow_epilogue(p.epilogue)) finish_in_place(p, row, 1, is_clamp(p.epilogue.activation));
     } else {
       EBB_UNROLLED for (int v = 0; v < kVectors; ++v) hn::StoreU(sums[v], D(), partial_sums + v * kLanes);
     }
   }
-  return at;
 }
 
 }  // namespace
-
-int64_t sparse_scratch(int64_t rows, int64_t segments, int64_t length) {
-  return Lists(rows, segments, length).bytes;
-}
 
 bool are_finite(const float* values, int64_t count) {
   auto is_bad = hn::FirstN(D(), 0);
@@ -154,56 +136,32 @@ bool are_finite(const float* values, int64_t count) {
   return hn::AllFalse(D(), is_bad);
 }
 
-bool list_nonzeros(const PanelProduct& product, std::byte* scratch) {
-  const PanelProduct p = product;
-  if (!has_enough_zeros(p)) return false;
-  const hn::RebindToSigned<D> di;
-  const hn::Rebind<int16_t, D> narrow;
-  constexpr int32_t kRowBytes = kPanel * sizeof(float);
-  const auto first_offsets = hn::Iota(di, 0) * hn::Set(di, kRowBytes);
-  const Lists lists(p.rows, p.segments, p.depth);
-  float* const values = lists.values(scratch);
-  int16_t* const offsets = lists.offsets(scratch);
-  uint8_t* count = lists.counts(scratch);
-  const int64_t slice = slice_length();
-  size_t end = 0;
-  for (int64_t segment = 0; segment < p.segments; ++segment) {
-    for (int64_t start = 0; start < p.depth; start += slice) {
-      for (int64_t row = 0; row < p.rows; ++row) {
-        const float* a = segment_of(p, segment, row) + start;
-        const size_t begin = end;
-        auto places = first_offsets;
-        lanes::for_each(std::min(slice, p.depth - start), [&](int64_t k, auto at) EBB_LAMBDA {
-          const V elements = at.load(a + k);
-          const auto kept = is_nonzero(elements);
-          hn::StoreU(hn::Compress(elements, kept), D(), values + end);
-          hn::StoreU(hn::DemoteTo(narrow, hn::BitCast(di, hn::Compress(hn::BitCast(D(), places), kept))),
-                     narrow, offsets + end);
-          end += hn::CountTrue(D(), kept);
-          places = places + hn::Set(di, kLanes * kRowBytes);
-        });
-        *count++ = static_cast<uint8_t>(end - begin);
-      }
+bool has_enough_zeros(const PanelProduct& p) {
+  int64_t nonzeros = 0;
+  for (int64_t sample = 0; sample < kSampleRows; ++sample) {
+    for (int64_t segment = 0; segment < p.segments; ++segment) {
+      const float* a = segment_of(p, segment, (2 * sample + 1) * p.rows / (2 * kSampleRows));
+      for (int64_t k = 0; k < p.depth; k += 64)
+        nonzeros += std::popcount(nonzero_bits(a + k, std::min<int64_t>(64, p.depth - k)));
     }
   }
-  return true;
+  const int64_t percent = getenv("PC") ? atoi(getenv("PC")) : 50;
+  return 100 * nonzeros < percent * kSampleRows * p.segments * p.depth;
 }
 
-void multiply_sparse(const PanelProduct& p, int64_t panel_step, std::byte* scratch) {
-  const Lists lists(p.rows, p.segments, p.depth);
-  Cursor at{lists.values(scratch), lists.offsets(scratch), lists.counts(scratch)};
-  const int64_t slice = slice_length();
+void multiply_sparse(const PanelProduct& p, int64_t panel_step, float* partial_sums) {
+  const int64_t longest = slice_length();
   const int64_t depth = p.segments * p.depth;
   for (int64_t k = 0; k < depth;) {
-    const int64_t next = k + std::min(slice, p.depth - k % p.depth);
-    const bool is_last = next == depth;
-    const int64_t upcoming = std::min(slice * kPanel, is_last ? p.upcoming_size : (depth - next) * kPanel);
-    const StripPrefetcher prefetcher(is_last ? p.upcoming : p.b + next * kPanel, upcoming, panel_step,
-                                     p.rows);
-    const auto run = k == 0 ? (is_last ? multiply_slice<true, true> : multiply_slice<true, false>)
-                            : (is_last ? multiply_slice<false, true> : multiply_slice<false, false>);
-    at = run(p, p.b + k * kPanel, panel_step, at, lists.partial_sums(scratch), prefetcher);
-    k = next;
+    const Slice slice{k / p.depth, k % p.depth, std::min(longest, p.depth - k % p.depth)};
+    const bool is_first = k == 0;
+    k += slice.length;
+    const bool is_last = k == depth;
+    const int64_t upcoming = std::min(longest * kPanel, is_last ? p.upcoming_size : (depth - k) * kPanel);
+    const StripPrefetcher prefetcher(is_last ? p.upcoming : p.b + k * kPanel, upcoming, panel_step, p.rows);
+    const auto run = is_first ? (is_last ? multiply_slice<true, true> : multiply_slice<true, false>)
+                              : (is_last ? multiply_slice<false, true> : multiply_slice<false, false>);
+    run(p, slice, panel_step, partial_sums, prefetcher);
   }
 }
 
@@ -222,16 +180,10 @@ bool may_skip_zeros(int64_t columns, int64_t segment_length) {
 
 bool are_finite(const float* values, int64_t count) { return EBB_DISPATCH(are_finite)(values, count); }
 
-int64_t sparse_scratch(int64_t rows, int64_t segments, int64_t segment_length) {
-  return EBB_DISPATCH(sparse_scratch)(rows, segments, segment_length);
-}
+bool has_enough_zeros(const PanelProduct& product) { return EBB_DISPATCH(has_enough_zeros)(product); }
 
-bool list_nonzeros(const PanelProduct& product, std::byte* scratch) {
-  return EBB_DISPATCH(list_nonzeros)(product, scratch);
-}
-
-void multiply_sparse(const PanelProduct& product, int64_t panel_step, std::byte* scratch) {
-  EBB_DISPATCH(multiply_sparse)(product, panel_step, scratch);
+void multiply_sparse(const PanelProduct& product, int64_t panel_step, float* partial_sums) {
+  EBB_DISPATCH(multiply_sparse)(product, panel_step, partial_sums);
 }
 
 }  // namespace ebb::kernels

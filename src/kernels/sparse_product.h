@@ -1,12 +1,10 @@
 #pragma once
 
-#include <cstddef>
-
 #include "kernels/panel.h"
 
 // Products that skip the zeros of A, of which a ReLU leaves about half.
 //
-// A row of A is listed as its other elements, and each of those multiplies a wide strip of B straight from
+// Each other element of a row of A multiplies a wide strip of B straight from
 // the L1 cache. Such a step has a load for every multiply-add, which x86 cores can just sustain. The sums run
 // in the order of `multiply_panel`, so if B is finite they have the same values.
 namespace ebb::kernels {
@@ -17,12 +15,10 @@ int64_t strip_width();
 bool may_skip_zeros(int64_t columns, int64_t segment_length);
 bool are_finite(const float* values, int64_t count);
 
-/// The bytes of scratch for rows of so many segments.
-int64_t sparse_scratch(int64_t rows, int64_t segments, int64_t segment_length);
-/// Lists the product's A, whose columns are adjacent, in `scratch`. Returns false if it has too few zeros.
-bool list_nonzeros(const PanelProduct& product, std::byte* scratch);
-/// `multiply_panel` for the listed A and one strip, whose panels are `panel_step` apart, as are those of
-/// `product.upcoming`.
-void multiply_sparse(const PanelProduct& product, int64_t panel_step, std::byte* scratch);
+/// Judges the product's A, whose columns are adjacent, by a few of its rows.
+bool has_enough_zeros(const PanelProduct& product);
+/// `multiply_panel` for one strip, whose panels are `panel_step` apart, as are those of `product.upcoming`.
+/// `partial_sums` is scratch for a strip of each row.
+void multiply_sparse(const PanelProduct& product, int64_t panel_step, float* partial_sums);
 
 }  // namespace ebb::kernels
