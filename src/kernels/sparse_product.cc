@@ -2,7 +2,7 @@
 
 #include <array>
 #include <bit>
-#include <cstdlib>
+
 #include <utility>
 
 #include "core/cpu.h"
@@ -145,8 +145,8 @@ bool has_enough_zeros(const PanelProduct& p) {
         nonzeros += std::popcount(nonzero_bits(a + k, std::min<int64_t>(64, p.depth - k)));
     }
   }
-  const int64_t percent = getenv("PC") ? atoi(getenv("PC")) : 50;
-  return 100 * nonzeros < percent * kSampleRows * p.segments * p.depth;
+  // A step costs more than in the register tile, so the two take about as long at three fifths.
+  return 2 * nonzeros < kSampleRows * p.segments * p.depth;
 }
 
 void multiply_sparse(const PanelProduct& p, int64_t panel_step, float* partial_sums) {
