@@ -77,8 +77,8 @@ def main() -> None:
 
     data, model = Clicks(), Ranker(options.storage)
     layers = [*model.bottom.parameters(), *model.top.parameters()]
-    tables: dict[str, object] = {"params": model.tables.parameters(), "rowwise": True}
-    groups = [tables, {"params": layers}]
+    tables = model.tables.parameters()
+    groups: list[dict[str, object]] = [{"params": tables, "rowwise": True}, {"params": layers}]
     optimizer = ebb.optim.Adagrad(groups, lr=0.05)
     for step in range(1, options.steps + 1):
         batch, clicks, _ = data.draw(256)
