@@ -95,8 +95,10 @@ void gather_kernel(const Call& call) {
       const Row to = rows[0];
       const Row from = rows[2];
       const kernels::Indices indices{rows[1].data, rows[1].stride, wide};
-      for (int64_t i = 0; i < length; ++i)
-        to.at<T>(i) = (&from.at<T>(i))[indices.wrapped(i, size) * axis_stride];
+      // Copies, which the stores cannot be thought to change.
+      const int64_t limit = size;
+      const int64_t step = axis_stride;
+      for (int64_t i = 0; i < length; ++i) to.at<T>(i) = (&from.at<T>(i))[indices.wrapped(i, limit) * step];
     });
   });
 }

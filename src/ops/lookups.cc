@@ -1,5 +1,7 @@
 #include "ops/lookups.h"
 
+#include <limits>
+
 #include "core/arithmetic.h"
 #include "core/parallel.h"
 #include "kernels/embedding.h"
@@ -82,6 +84,12 @@ struct Source {
       kernels::move_tile({table.data + begin * row_stride, row_stride, column_stride, to, out_stride, item,
                           end - begin, table.width},
                          item);
+    } else if (kind == LookupPart::kMean && bags.length == 0) {
+      // A reduction's mean of nothing, where a bag's would be zero.
+      static constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+      kernels::move_tile(
+          {reinterpret_cast<const std::byte*>(&kNaN), 0, 0, to, out_stride, item, end - begin, table.width},
+          item);
     } else if (kind != LookupPart::kRows) {
       kernels::pool_bags(table, bags, begin, end, reinterpret_cast<float*>(out), out_stride / item);
     } else if (bags.length >= end - begin) {

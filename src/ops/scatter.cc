@@ -75,44 +75,58 @@ void index_update_kernel(const Call& call) {
                });
 }
 
-void scatter_kernel(const Call& call) {
-  if (!start_update("scatter", call)) return;
+// `combine(to, from, 1)` writes one element.
+template <class Combiner>
+void scatter_elements(const Call& call, Combiner combine) {
   const int64_t axis = call.attrs.as<ScatterAttrs>().axis;
   const Tensor& out = call.out[0];
   const Tensor& index = call.in[1];
   const Tensor& source = call.in[2];
-  const kernels::Combiner combine = kernels::combiner(call.attrs.as<ScatterAttrs>().combine, out.dtype());
-  const int64_t width = item_size(out.dtype());
   const int64_t size = out.size(axis);
   const int64_t count = index.size(axis);
-  const int64_t out_step = out.stride(axis) * width;
+  const int64_t out_step = out.stride(axis) * item_size(out.dtype());
   const int64_t index_step = index.stride(axis) * item_size(index.dtype());
-  const int64_t source_step = source.stride(axis) * width;
+  const int64_t source_step = source.stride(axis) * item_size(out.dtype());
   const bool wide = index.dtype() == DType::kInt64;
 
-  // The loop visits the start of each line along the axis.
+  // The loop visits the start of each line along the axis. Lines go one by one if the axis is the faster in
+  // memory, and otherwise abreast.
   std::array<int64_t, kMaxRank> lines;
   std::copy(index.sizes().begin(), index.sizes().end(), lines.begin());
   lines[axis] = 1;
   StridedLoop loop({lines.data(), index.sizes().size()});
   for (const Tensor* x : {&out, &index, &source}) loop.add(x->bytes(), item_size(x->dtype()), x->strides());
-  loop.run(std::max<int64_t>(grain_for(2 * static_cast<double>(count)), 16),
-           [&](const Row* rows, int64_t length) {
-             const auto write = [&](int64_t line, int64_t i) {
-               const kernels::Indices indices{&rows[1].at<std::byte>(line), index_step, wide};
-               combine(&rows[0].at<std::byte>(line) + indices.wrapped(i, size) * out_step,
-                       &rows[2].at<std::byte>(line) + i * source_step, 1);
-             };
-             if (out_step < rows[0].stride) {
-               for (int64_t line = 0; line < length; ++line) {
-                 for (int64_t i = 0; i < count; ++i) write(line, i);
-               }
-             } else {
-               for (int64_t i = 0; i < count; ++i) {
-                 for (int64_t line = 0; line < length; ++line) write(line, i);
-               }
-             }
-           });
+  const auto write_run = [=](Row to, kernels::Indices indices, Row from, int64_t length) {
+    for (int64_t i = 0; i < length; ++i) {
+      combine(to.data + i * to.stride + indices.wrapped(i, size) * out_step, from.data + i * from.stride, 1);
+    }
+  };
+  const int64_t grain = std::max<int64_t>(grain_for(static_cast<double>(count)), 16);
+  loop.run(grain, [&](const Row* rows, int64_t length) {
+    if (length == 1 || out_step < rows[0].stride) {
+      for (int64_t line = 0; line < length; ++line) {
+        write_run({&rows[0].at<std::byte>(line), 0}, {&rows[1].at<std::byte>(line), index_step, wide},
+                  {&rows[2].at<std::byte>(line), source_step}, count);
+      }
+    } else {
+      for (int64_t i = 0; i < count; ++i) {
+        write_run(rows[0], {rows[1].data + i * index_step, rows[1].stride, wide},
+                  {rows[2].data + i * source_step, rows[2].stride}, length);
+      }
+    }
+  });
+}
+
+void scatter_kernel(const Call& call) {
+  if (!start_update("scatter", call)) return;
+  const Combine combine = call.attrs.as<ScatterAttrs>().combine;
+  const DType dtype = call.out[0].dtype();
+  if (combine != Combine::kSum || dtype != DType::kFloat32)
+    return scatter_elements(call, kernels::combiner(combine, dtype));
+  // The gradient of every gather and sort is worth having inline.
+  scatter_elements(call, [](std::byte* to, const std::byte* from, int64_t) {
+    *reinterpret_cast<float*>(to) += *reinterpret_cast<const float*>(from);
+  });
 }
 
 // The positions that one call writes to, for use on other tensors.

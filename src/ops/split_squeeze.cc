@@ -67,7 +67,9 @@ double viewing_time(const Tensor& x, int64_t run, const SplitSqueezeAttrs& attrs
   const double computing = kStep + runs * (run == 1 ? kLoneElement : run * width < 64 ? kShortRun : kLongRun);
   const double dense = kStep + moving + static_cast<double>(elements * width) * kCachedByte;
   const auto& readers = attrs.readers;
-  return static_cast<double>(readers.moving) * moving + static_cast<double>(readers.computing) * computing +
+  const int64_t last_axis = x.rank() - (attrs.axis == x.rank() - 1 ? 2 : 1);
+  const int64_t movers = readers.moving + (x.size(last_axis) > 1 ? readers.multiplying : 0);
+  return static_cast<double>(movers) * moving + static_cast<double>(readers.computing) * computing +
          static_cast<double>(readers.dense) * dense;
 }
 

@@ -8,9 +8,10 @@ namespace ebb {
 
 /// How often pieces are read, in total, by consumers of each kind.
 struct PieceReaders {
-  int64_t dense = 0;      ///< Want a row-major operand, and so copy a view for themselves.
-  int64_t moving = 0;     ///< Only copy it, as a concatenation does.
-  int64_t computing = 0;  ///< Take any strides, but are faster on long rows.
+  int64_t dense = 0;        ///< Want a row-major operand, and so copy a view for themselves.
+  int64_t moving = 0;       ///< Only copy it, as a concatenation does.
+  int64_t computing = 0;    ///< Take any strides, but are faster on long rows.
+  int64_t multiplying = 0;  ///< Read rows at any spacing, and repack only if the last axis is strided.
 
   bool operator==(const PieceReaders&) const = default;
 };

@@ -294,10 +294,21 @@ def test_a_stray_id_names_its_table_and_the_model_runs_again(stray):
     bad = g.arrays[ids].copy()
     bad[4, 1] = stray
     with pytest.raises(
-        ebb.Error, match=rf'index {stray} at position \[4\] is out of range for table "{table}"'
+        ebb.Error, match=rf'Concat.*index {stray} at position \[4\] is out of range for table "{table}"'
     ):
         model.run(g.feeds() | {ids: bad})
     np.testing.assert_allclose(model.run(g.feeds())[y], g.arrays[y], 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(("kind", "of_nothing"), [("Sum", 0), ("Mean", np.nan)])
+def test_histories_of_open_length(kind, of_nothing):
+    g = Builder()
+    ids = g.input(g.rng.integers(20_000, size=(3, 700)))
+    g.inputs[ids] = ("int64", ["batch", "length"])
+    y = g.reduce(kind, g.gather(g.table(20_000, 7), ids), [1])
+    model = g.check(y, tolerance=1e-4)
+    assert model._ops() == ["lookups"]
+    np.testing.assert_array_equal(model.run({ids: np.zeros((2, 0), "int64")})[y], np.full((2, 7), of_nothing))
 
 
 def test_joined_lookups_refuse_batches_that_differ():

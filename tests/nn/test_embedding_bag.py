@@ -185,6 +185,16 @@ def test_empty_batches_and_bags(storage, mode, shape, offsets):
     np.testing.assert_array_equal(numbers(bag.weight), before)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("lengths", [[], [0, 0]])
+def test_empty_lookups_and_segments(sparse, lengths):
+    table = ebb.nn.Embedding(5, 3, sparse=sparse)
+    means = ebb.segment_mean(table(ebb.arange(0)), ebb.tensor(lengths).long())
+    assert means.tolist() == [[0, 0, 0]] * len(lengths)
+    means.sum().backward()
+    assert table.weight.grad.to_dense().tolist() == [[0, 0, 0]] * 5
+
+
 @pytest.mark.parametrize(
     ("ids", "bags", "message"),
     [

@@ -1,6 +1,8 @@
 // Lookups in weights, the sums and means over them, and the concatenation that joins them become one
 // operator.
 
+#include <tuple>
+
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
@@ -42,7 +44,7 @@ std::optional<Lookup> as_rows(const Node& node) {
       {LookupPart::kRows, name, ids.shape(), is_select}, table, ids, table.shape().without(0).numel()};
 }
 
-// A reduction over the last axes of the ids. The mean of no rows is NaN, which is not what a bag gives.
+// A reduction over the last axes of the ids.
 std::optional<Lookup> as_bags(const Node& node) {
   if ((!node.is(kSum) && !node.is(kMean)) || node.inputs[0].dtype() != DType::kFloat32) return std::nullopt;
   const Node* rows = has_one_use(node.inputs[0]) ? producer(node.inputs[0]) : nullptr;
@@ -52,7 +54,6 @@ std::optional<Lookup> as_bags(const Node& node) {
   const int64_t rank = lookup->ids.rank();
   if (axes.back() != rank - 1 || axes.front() != rank - std::ssize(axes)) return std::nullopt;
   lookup->bag_length = lookup->ids.shape().slice(axes.front(), rank).numel();
-  if (node.is(kMean) && !known_less(0, lookup->bag_length)) return std::nullopt;
   lookup->part.kind = node.is(kSum) ? LookupPart::kSum : LookupPart::kMean;
   return lookup;
 }
@@ -99,6 +100,7 @@ std::optional<Dim> ids_per_row(const Lookup& lookup, const Dim& columns) {
 }
 
 Tensors fuse_concat(const Node& node) {
+  if (node.constant) return {};
   const int64_t axis = node.attrs.as<AxisAttrs>().axis;
   const Shape& shape = node.outputs[0].shape();
   const auto columns_of = [&](const Tensor& x) { return x.shape().slice(axis, shape.rank()).numel(); };
@@ -143,7 +145,16 @@ Tensors fuse_alone(const Node& node, const std::optional<Lookup>& lookup) {
 
 void fuse_lookups(Graph& graph) {
   // The largest patterns first. A lookup on its own gains only a message that names its table.
-  rewrite(graph, [](const Node& node) { return node.is(kConcat) ? fuse_concat(node) : Tensors(); });
+  std::vector<std::tuple<Node*, std::string, std::string>> labels;
+  rewrite(graph, [&](const Node& node) {
+    Tensors joined = node.is(kConcat) ? fuse_concat(node) : Tensors();
+    if (joined.empty()) return joined;
+    const Node* reshaped = produced_by(joined[0], kReshape);
+    labels.emplace_back(value_of(reshaped ? reshaped->inputs[0] : joined[0])->producer, node.name, node.kind);
+    return joined;
+  });
+  // They keep the name of the concatenation: that of any one lookup would mislead in an error about another.
+  for (auto& [node, name, kind] : labels) std::tie(node->name, node->kind) = std::tie(name, kind);
   rewrite(graph, [](const Node& node) { return fuse_alone(node, as_bags(node)); });
   rewrite(graph, [](const Node& node) { return fuse_alone(node, as_rows(node)); });
 }

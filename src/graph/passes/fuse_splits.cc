@@ -19,9 +19,9 @@ void add(PieceReaders& total, const PieceReaders& more) {
   total.dense += more.dense;
   total.moving += more.moving;
   total.computing += more.computing;
+  total.multiplying += more.multiplying;
 }
 
-// Products and convolutions read their operands at any strides, in a time that their arithmetic hides.
 bool multiplies(const Node& node) {
   const SmallVector<bool, 8> is_weight(node.inputs.size(), false);
   return node.op->cost && node.op->cost({node.inputs, node.outputs, node.attrs, is_weight}).macs != 0;
@@ -42,7 +42,9 @@ std::unordered_map<const Value*, PieceReaders> find_readers(const Graph& graph) 
         ++of_input.dense;
       } else if (node.is(kLookups)) {
         of_input.moving += i % 2 == 0;  // Ids cost nothing beside the rows that they name.
-      } else if (!is_product) {
+      } else if (is_product) {
+        ++of_input.multiplying;
+      } else {
         ++(node.is(kConcat) || node.is(kCopy) ? of_input.moving : of_input.computing);
       }
     }
