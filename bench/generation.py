@@ -113,7 +113,7 @@ def first_answer(name: str, threads: int) -> str:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     print(f"{timing.cpu_name()}, ONNX Runtime {onnxruntime.__version__}")
     for count in (1, 2):
         lines = [
@@ -123,3 +123,7 @@ if __name__ == "__main__":
             first_answer("resnet50", count),
         ]
         print(f"{count} thread(s)", *lines, sep="\n  ", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -71,8 +71,12 @@ def measure(case: models.Case, threads: int) -> None:
     )
 
 
-if __name__ == "__main__":
+def main() -> None:
     print(f"{timing.cpu_name()}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {version('openvino')}")
     for model in CASES:
         for count in (1, 2):
             measure(model, count)
+
+
+if __name__ == "__main__":
+    main()
