@@ -1,7 +1,9 @@
 #include <numbers>
 
+#include <cmath>
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+
 #include "ops/elementwise.h"
 #include "ops/unary.h"
 

@@ -1,4 +1,6 @@
 // Normalisations with parameters for each channel: batch and group. Both work in the layout that x has.
+#include <cmath>
+
 #include "core/visit.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/in_place.h"

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ops/reduction.h"
 
 #include "ebb/ops/creation.h"

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 // What a model may ask of the importer. docs/onnx.md lists these too.
