@@ -22,7 +22,6 @@
 #include "ops/regions.h"
 #include "ops/resize.h"
 #include "ops/segments.h"
-#include "ops/sizes.h"
 #include "ops/sorting.h"
 #include "ops/unary.h"
 #include "ops/view.h"
@@ -30,17 +29,14 @@
 namespace ebb {
 namespace {
 
-// One family a line.
 constexpr OperatorList (*kFamilies[])() = {
-    activation_operators,  //
-    attention_operators,   batch_norm_operators, binary_operators,      concat_operators,
-    convolution_operators, copy_operators,       creation_operators,    embedding_operators,
-    indexing_operators,    layer_norm_operators, pad_operators,         pooling_operators,
-    products_operators,    random_operators,     recurrent_operators,   reduction_operators,
-    resize_operators,      scan_operators,       segment_operators,     sizes_operators,
-    softmax_operators,     sorting_operators,    unary_operators,       view_operators,
-    ctc_operators,         bit_cast_operators,   determinant_operators, fourier_operators,
-    region_operators,
+    activation_operators, attention_operators, batch_norm_operators,  binary_operators,
+    bit_cast_operators,   concat_operators,    convolution_operators, copy_operators,
+    creation_operators,   ctc_operators,       determinant_operators, embedding_operators,
+    fourier_operators,    indexing_operators,  layer_norm_operators,  pad_operators,
+    pooling_operators,    products_operators,  random_operators,      recurrent_operators,
+    reduction_operators,  region_operators,    softmax_operators,     sorting_operators,
+    unary_operators,      view_operators,
 };
 
 }  // namespace

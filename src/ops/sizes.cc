@@ -36,9 +36,4 @@ Shape read_sizes(const Tensor& x) {
   return {values.begin(), values.end()};
 }
 
-OperatorList sizes_operators() {
-  static constexpr const Operator* kAll[] = {&kSizes};
-  return kAll;
-}
-
 }  // namespace ebb

@@ -18,6 +18,4 @@ struct SizesAttrs {
 /// A small tensor whose elements are expressions in a graph's symbols.
 extern const Operator kSizes;
 
-OperatorList sizes_operators();
-
 }  // namespace ebb
