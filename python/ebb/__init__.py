@@ -10,6 +10,7 @@ from typing import Any as _Any
 from ebb import _methods as _methods
 from ebb import _types
 from ebb import autograd as autograd
+from ebb import backends as backends
 from ebb import cuda as cuda
 from ebb import linalg as linalg
 from ebb import utils as utils

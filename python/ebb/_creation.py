@@ -15,7 +15,7 @@ from ebb._types import Device, Error, Size, bool_, dtype, float32, float64, int3
 __all__ = [
     "BoolTensor", "DoubleTensor", "FloatTensor", "IntTensor", "LongTensor", "arange", "as_tensor", "empty",
     "empty_like", "eye", "from_dlpack", "from_numpy", "full", "full_like", "linspace", "ones", "ones_like",
-    "tensor", "zeros", "zeros_like",
+    "tensor", "tril_indices", "triu_indices", "zeros", "zeros_like",
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
@@ -180,3 +180,11 @@ def eye(
     requires_grad: bool = False,
 ) -> Tensor:
     return finish(_ebb.eye(n, n if m is None else m, dtype or float32), device, requires_grad)
+
+
+def tril_indices(row: int, col: int, offset: int = 0, *, device: Device = None) -> Tensor:
+    return _ebb.nonzero(ones(row, col, dtype=bool_, device=device).tril(offset)).T
+
+
+def triu_indices(row: int, col: int, offset: int = 0, *, device: Device = None) -> Tensor:
+    return _ebb.nonzero(ones(row, col, dtype=bool_, device=device).triu(offset)).T

@@ -167,6 +167,25 @@ def where(self: Tensor, condition: Tensor, other: Tensor | float) -> Tensor:
 
 
 @_method
+def unfold(self: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A copy of the windows along an axis, each of which lies along a new last axis."""
+    axis = _shapes._wrapped("unfold", dimension, self)
+    if step < 1 or not 0 <= size <= self.shape[axis]:
+        raise Error(
+            f"unfold: cannot take windows of {size}, {step} apart, on axis {axis} of {list(self.shape)}"
+        )
+    positions = _ebb.arange(0, self.shape[axis] - size + 1, step)[:, None] + _ebb.arange(0, size)
+    return self[(*[slice(None)] * axis, positions)].movedim(axis + 1, -1)
+
+
+@_method
+def fill_diagonal_(self: Tensor, fill_value: float) -> Tensor:
+    if self.ndim != 2:
+        raise Error(f"fill_diagonal_: expected a matrix, got shape {list(self.shape)}")
+    return self.masked_fill_(_ebb.eye(self.shape[0], self.shape[1], _types.bool_), fill_value)
+
+
+@_method
 def stride(self: Tensor, dim: int | None = None) -> Any:
     strides = _ebb.strides_of(self)
     return strides if dim is None else strides[dim]

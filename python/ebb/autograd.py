@@ -10,9 +10,11 @@ from typing import Any, ParamSpec, TypeVar
 from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._gradcheck import gradcheck, gradgradcheck
+from ebb._types import Error
 
 __all__ = [
     "Function",
+    "Variable",
     "backward",
     "enable_grad",
     "grad",
@@ -29,6 +31,10 @@ R = TypeVar("R")
 
 class _GradMode:
     """Sets whether this thread records operators: in a `with` block, or as a decorator."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        is_bare_decorator = len(args) == 1 and callable(args[0])
+        return cls()(args[0]) if is_bare_decorator else super().__new__(cls)
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled
@@ -63,9 +69,6 @@ class _GradMode:
 class no_grad(_GradMode):
     """Stops recording operators."""
 
-    def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
-        return super().__new__(cls) if function is None else cls()(function)
-
     def __init__(self) -> None:
         super().__init__(False)
 
@@ -97,6 +100,11 @@ class set_grad_enabled(_GradMode):
         return super().__call__(function)
 
 
+def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
+    """The old spelling of a new leaf that shares the elements of `data`."""
+    return data.detach().requires_grad_(requires_grad)
+
+
 def _listed(tensors: Tensor | Iterable[Any] | None) -> list[Any]:
     return [] if tensors is None else [tensors] if isinstance(tensors, Tensor) else list(tensors)
 
@@ -119,10 +127,13 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     *,
+    only_inputs: bool = True,
     allow_unused: bool = False,
     materialize_grads: bool = False,
 ) -> tuple[Tensor, ...]:
     """Returns the gradients of `inputs`. An unused input's is None, or zeros with `materialize_grads`."""
+    if not only_inputs:
+        raise Error("grad: only_inputs=False is not supported; use backward")
     targets = _listed(inputs)
     flags = (bool(retain_graph), create_graph, allow_unused or materialize_grads)
     found = _ebb.grad(_listed(outputs), targets, _listed(grad_outputs), *flags)

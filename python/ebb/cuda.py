@@ -9,6 +9,10 @@ def device_count() -> int:
     return 0
 
 
+def empty_cache() -> None:
+    """Frees the memory of every GPU, of which there are none."""
+
+
 def manual_seed_all(seed: int) -> None:
     """Seeds every GPU, of which there are none."""
 

@@ -8,6 +8,7 @@
 #include "core/symbolic.h"
 #include "ebb/autograd.h"
 #include "ops/in_place.h"
+#include "ops/sparse.h"
 #include "ops/transform.h"
 
 namespace ebb {
@@ -79,6 +80,7 @@ void Tensor::backward(const Tensor& gradient, bool retain_graph, bool create_gra
 
 Tensor Tensor::detach() const {
   if (has_data()) return alias(*this);
+  if (is_sparse(*this)) return *this;  // It has no history, and a write to `grad.data` must reach it.
   if (const Wrapper* wrapper = wrapper_of(*this)) return wrapper->wrap(wrapper->inner.detach());
   // With no storage to share, only its base shows that a write to either would affect both.
   return autograd::whole_view(*this);

@@ -101,12 +101,6 @@ void update_touched_rows(std::string_view op, const Tensor& table, const Tensor&
                });
 }
 
-Tensor* find(State& state, std::string_view name) {
-  const auto found =
-      std::find_if(state.begin(), state.end(), [&](const auto& entry) { return entry.first == name; });
-  return found == state.end() || !found->second ? nullptr : &found->second;
-}
-
 }  // namespace
 
 // Momentum and decay move every row, so SGD makes the gradient dense for them.

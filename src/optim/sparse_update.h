@@ -9,6 +9,9 @@
 // row are added first, in the order of the lookups. A dense gradient touches every row.
 namespace ebb::optim {
 
+/// The entry of that name, or null.
+Tensor* find(State& state, std::string_view name);
+
 /// Whether `update` must hand over to `update_by_rows`.
 bool goes_by_rows(const Tensor& parameter, const Tensor& gradient, const SGDOptions& options);
 bool goes_by_rows(const Tensor& parameter, const Tensor& gradient, const AdagradOptions& options);

@@ -17,13 +17,6 @@
 namespace ebb::optim {
 namespace {
 
-Tensor* find(State& state, std::string_view name) {
-  for (auto& [key, value] : state) {
-    if (key == name && value) return &value;
-  }
-  return nullptr;
-}
-
 // One parameter's update in progress. The kernel wants every array dense, in one layout and of one dtype, so
 // any other is copied; half types are thereby updated, and keep their state, in float32.
 class Update {
@@ -122,6 +115,13 @@ void require_not_negative(std::string_view name,
 }
 
 }  // namespace
+
+Tensor* find(State& state, std::string_view name) {
+  for (auto& [key, value] : state) {
+    if (key == name && value) return &value;
+  }
+  return nullptr;
+}
 
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const SGDOptions& options) {
   if (goes_by_rows(parameter, gradient, options)) return update_by_rows(parameter, gradient, options);

@@ -17,6 +17,10 @@ OPTIMIZERS = [
     ("AdamW", {"weight_decay": 0.5, "amsgrad": True}),
     ("Adagrad", {}),
     ("Adagrad", {"lr_decay": 0.1, "weight_decay": 0.1, "initial_accumulator_value": 0.5}),
+    ("RMSprop", {}),
+    ("RMSprop", {"alpha": 0.8, "eps": 0.1, "momentum": 0.5, "centered": True, "weight_decay": 0.1}),
+    ("Adadelta", {}),
+    ("Adadelta", {"rho": 0.5, "eps": 0.1, "weight_decay": 0.1, "maximize": True}),
 ]
 
 
@@ -175,3 +179,35 @@ def test_schedule(code):
                 scheduler.step()
 
     assert list(rates(ebb)) == pytest.approx(list(rates(torch)), rel=1e-9)
+
+
+@pytest.mark.parametrize("optimizer_name", ["SGD", "Adam"])
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("CosineAnnealingWarmRestarts", {"T_0": 3}),
+        ("CosineAnnealingWarmRestarts", {"T_0": 2, "T_mult": 2, "eta_min": 0.001}),
+        ("OneCycleLR", {"max_lr": [1.0, 0.5], "total_steps": 12}),
+        ("OneCycleLR", {"max_lr": 1.0, "epochs": 2, "steps_per_epoch": 7, "anneal_strategy": "linear"}),
+        ("ReduceLROnPlateau", {"patience": 1, "cooldown": 1, "min_lr": 0.002}),
+        ("ReduceLROnPlateau", {"mode": "max", "patience": 0, "threshold": 1.5, "threshold_mode": "abs"}),
+    ],
+)
+def test_cycles_and_plateaus_resume(optimizer_name, name, options):
+    def history(library):
+        _, optimizer = start(library, optimizer_name, {})
+        make = getattr(library.optim.lr_scheduler, name)
+        scheduler = make(optimizer, **options)
+        for step, metric in enumerate([5, 4, 4, 6, 7, 3, 3, 9, 3, 3, 3, 3]):
+            if step == 5:
+                saved = scheduler.state_dict()
+                scheduler = make(start(library, optimizer_name, {})[1], **options)
+                scheduler.load_state_dict(saved)
+                scheduler.optimizer = optimizer
+            optimizer.step()
+            scheduler.step(*[metric] * (name == "ReduceLROnPlateau"))
+            yield [
+                (g["lr"], g["betas"][0] if "betas" in g else g["momentum"]) for g in optimizer.param_groups
+            ]
+
+    np.testing.assert_allclose([*history(ebb)], [*history(torch)], rtol=1e-9)

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from types import MappingProxyType
 from typing import Any
 
 from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._types import Device, dtype
-from ebb.nn.module import Layer
+from ebb.nn.layers import _Table
 from ebb.nn.parameter import Parameter
 
 
-class EmbeddingBag(Layer):
+class EmbeddingBag(_Table):
     """`storage` "float16", "bfloat16" or "uint8" keeps the table so, while results stay float32.
 
     Errors call the table by `name`.
     """
-
-    weight: Parameter
-    _only_defaults = MappingProxyType({"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False})
 
     def __init__(
         self,

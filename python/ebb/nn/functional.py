@@ -53,7 +53,7 @@ from ebb._ebb import (
 from ebb._ebb import log_sigmoid as logsigmoid
 from ebb._embedding import embedding_bag
 from ebb._math import log_softmax, softmax
-from ebb._types import finfo, float32, float64
+from ebb._types import Error, finfo, float32, float64
 
 __all__ = [
     "adaptive_avg_pool1d",
@@ -107,6 +107,7 @@ __all__ = [
     "normalize",
     "one_hot",
     "pad",
+    "pixel_shuffle",
     "prelu",
     "relu",
     "relu6",
@@ -215,6 +216,18 @@ def interpolate(
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     return _ebb.pad(input, pad, mode, 0 if value is None else value)
+
+
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    factor = upscale_factor
+    if input.ndim < 3 or factor < 1 or input.shape[-3] % factor**2:
+        raise Error(
+            f"pixel_shuffle: the channels of {list(input.shape)} do not fill {factor}x{factor} blocks"
+        )
+    *batch, channels, height, width = input.shape
+    blocks = input.reshape(*batch, channels // factor**2, factor, factor, height, width)
+    pixels = blocks.movedim((-4, -3), (-3, -1))
+    return pixels.reshape(*batch, channels // factor**2, height * factor, width * factor)
 
 
 def rms_norm(

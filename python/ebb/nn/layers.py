@@ -39,10 +39,20 @@ class Linear(Layer):
         self._build(locals())
 
 
-class Embedding(Layer):
+class _Table(Layer):
     weight: Parameter
     _only_defaults = MappingProxyType({"max_norm": None, "norm_type": 2.0, "scale_grad_by_freq": False})
 
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any) -> Self:
+        """Further arguments are the constructor's."""
+        rows, columns = embeddings.shape
+        layer = cls(rows, columns, *args, **options)  # type: ignore[call-arg]
+        layer.weight = Parameter(embeddings, requires_grad=not freeze)
+        return layer
+
+
+class Embedding(_Table):
     def __init__(
         self,
         num_embeddings: int,
@@ -57,13 +67,6 @@ class Embedding(Layer):
         dtype: DType = None,
     ) -> None:
         self._build(locals())
-
-    @classmethod
-    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, padding_idx: int | None = None) -> Self:
-        rows, columns = embeddings.shape
-        layer = cls(rows, columns, padding_idx)
-        layer.weight = Parameter(embeddings, requires_grad=not freeze)
-        return layer
 
 
 class Flatten(Layer):
@@ -126,6 +129,11 @@ class _BatchNorm(Layer):
         dtype: DType = None,
     ) -> None:
         self._build(locals())
+
+    def reset_running_stats(self) -> None:
+        for name, buffer in self.named_buffers(recurse=False):
+            if name in ("running_mean", "running_var", "num_batches_tracked"):
+                buffer.fill_(name == "running_var")
 
 
 class BatchNorm1d(_BatchNorm): ...

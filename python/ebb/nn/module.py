@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from enum import IntEnum
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -183,13 +183,19 @@ class Module:
             if kind in kinds and values[name] is not None
         }
 
+    # Private in PyTorch too, but scripts read and write them.
+
     @property
-    def _modules(self) -> Mapping[str, Module]:
-        return self._own(Kind.CHILD)
+    def _modules(self) -> MutableMapping[str, Any]:
+        return _Members(self, Kind.CHILD)
+
+    @property
+    def _parameters(self) -> MutableMapping[str, Any]:
+        return _Members(self, Kind.PARAMETER)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
         seen = set()
-        for name, child in self._modules.items():
+        for name, child in self._own(Kind.CHILD).items():
             if id(child) not in seen:
                 seen.add(id(child))
                 yield name, child
@@ -205,7 +211,8 @@ class Module:
                 seen.add(id(module))
                 yield path, module
                 pending += [
-                    (_dotted(path, name), child) for name, child in reversed([*module._modules.items()])
+                    (_dotted(path, name), child)
+                    for name, child in reversed([*module._own(Kind.CHILD).items()])
                 ]
 
     def _named_tensors(
@@ -246,9 +253,9 @@ class Module:
     def get_submodule(self, target: str) -> Module:
         module = self
         for name in target.split(".") if target else []:
-            if name not in module._modules:
+            if name not in module._own(Kind.CHILD):
                 raise AttributeError(f"{type(module).__name__} has no child {name!r}")
-            module = module._modules[name]
+            module = module._own(Kind.CHILD)[name]
         return module
 
     def get_parameter(self, target: str) -> Parameter:
@@ -345,11 +352,37 @@ class Module:
 
     def __repr__(self) -> str:
         lines = self.extra_repr().splitlines()
-        for name, child in self._modules.items():
+        for name, child in self._own(Kind.CHILD).items():
             lines += f"({name}): {child!r}".splitlines()
-        if self._modules or len(lines) > 1:
+        if self._own(Kind.CHILD) or len(lines) > 1:
             return "\n  ".join([f"{type(self).__name__}(", *lines]) + "\n)"
         return f"{type(self).__name__}({''.join(lines)})"
+
+
+class _Members(MutableMapping[str, Any]):
+    """A module's members of one kind. Changing this changes the module."""
+
+    def __init__(self, module: Module, kind: Kind) -> None:
+        self._module, self._kind = module, kind
+
+    def __getitem__(self, name: str) -> Any:
+        if self._module._members.get(name) is not self._kind:
+            raise KeyError(name)
+        return vars(self._module)[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._module._register(name, self._kind, value)
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self._module, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([name for name, kind in self._module._members.items() if kind is self._kind])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
@@ -364,6 +397,7 @@ class Layer(Module):
     """A module that is written in C++. Its options are attributes, which can be read and changed."""
 
     _kind: ClassVar[str]
+    _deleted: frozenset[str] = frozenset()  # Members that the C++ half still looks for.
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -385,6 +419,10 @@ class Layer(Module):
                 raise Error(f"{self._kind}: {name}={value!r} is not supported")
         self._attach(NativeModule.make(self._kind, settings))
         self.to(dtype)
+        # PyTorch's layers with weights and no children end their constructors with this call.
+        overridden = type(self).reset_parameters is not Layer.reset_parameters
+        if overridden and self._parameters and not self._modules:
+            self.reset_parameters()
 
     # PyTorch's arguments that are accepted with their default value alone.
     _only_defaults: ClassVar[Mapping[str, object]] = {}
@@ -403,10 +441,24 @@ class Layer(Module):
         return settings[name] if name in settings else super().__getattr__(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self._settings() and name not in self._members and not isinstance(value, Module):
-            self._native.configure({name: value})
+        if name in self._deleted and name not in self._members and not isinstance(value, Parameter | Module):
+            self.register_buffer(name, value, persistent=False)  # A computed weight, as in weight dropout.
+        elif (
+            name in self._settings()
+            and name not in self._members
+            and not isinstance(value, Module | Parameter)
+        ):
+            self._configure(name, value)
         else:
             super().__setattr__(name, value)
+
+    def _configure(self, name: str, value: Any) -> None:
+        self._native.configure({name: value})
+
+    def __delattr__(self, name: str) -> None:
+        if self._members.get(name, Kind.CHILD) is not Kind.CHILD:
+            self._deleted |= {name}
+        super().__delattr__(name)
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._settings().items() if value is not None)

@@ -12,6 +12,10 @@ from ebb.nn.module import Layer
 from ebb.nn.parameter import Parameter
 
 
+def _padding_settings(padding: Sizes | str) -> dict[str, Any]:
+    return {"padding": 0 if padding in ("same", "valid") else padding, "same_padding": padding == "same"}
+
+
 class _Conv(Layer):
     weight: Parameter
     bias: Parameter | None
@@ -30,9 +34,14 @@ class _Conv(Layer):
         device: Device = None,
         dtype: DType = None,
     ) -> None:
-        self._build(
-            locals(), padding=0 if padding in ("same", "valid") else padding, same_padding=padding == "same"
-        )
+        self._build(locals(), **_padding_settings(padding))
+
+    def _settings(self) -> dict[str, Any]:
+        settings = super()._settings()
+        return settings | {"padding": "same"} if settings.pop("same_padding", False) else settings
+
+    def _configure(self, name: str, value: Any) -> None:
+        self._native.configure(_padding_settings(value) if name == "padding" else {name: value})
 
 
 class Conv1d(_Conv): ...

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ebb import _ebb
 from ebb._types import Error
@@ -112,6 +113,18 @@ class ConstantLR(_Scheduled):
         super().__init__(optimizer, last_epoch, lambda lr, step: lr * factor if step < total_iters else lr)
 
 
+def _per_group(name: str, optimizer: Optimizer, value: Any) -> list[Any]:
+    count = len(optimizer.param_groups)
+    values = list(value) if isinstance(value, Sequence) else [value] * count
+    if len(values) != count:
+        raise Error(f"{name}: {len(values)} values for {count} parameter groups")
+    return values
+
+
+def _along_cosine(start: float, end: float, fraction: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * fraction)) / 2
+
+
 class LambdaLR(LRScheduler):
     def __init__(
         self,
@@ -119,10 +132,7 @@ class LambdaLR(LRScheduler):
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
         last_epoch: int = -1,
     ) -> None:
-        count = len(optimizer.param_groups)
-        self.lr_lambdas = [lr_lambda] * count if callable(lr_lambda) else list(lr_lambda)
-        if len(self.lr_lambdas) != count:
-            raise Error(f"LambdaLR: {len(self.lr_lambdas)} functions for {count} parameter groups")
+        self.lr_lambdas = _per_group("LambdaLR", optimizer, lr_lambda)
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
@@ -152,3 +162,128 @@ class SequentialLR(LRScheduler):
         if scheduler.last_epoch == 0:
             self._set(self.base_lrs)
         return scheduler.get_lr()
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        if T_0 < 1 or T_mult < 1:
+            raise Error(f"CosineAnnealingWarmRestarts: T_0 and T_mult must be positive, not {T_0}, {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        step, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and step >= period:
+            step, period = step - period, period * self.T_mult
+        return [_along_cosine(lr, self.eta_min, step % period / period) for lr in self.base_lrs]
+
+
+class OneCycleLR(LRScheduler):
+    """The rate rises to `max_lr` and falls again, while momentum, or Adam's first beta, does the opposite."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        max_lr: float | Sequence[float],
+        total_steps: int | None = None,
+        epochs: int | None = None,
+        steps_per_epoch: int | None = None,
+        pct_start: float = 0.3,
+        anneal_strategy: str = "cos",
+        cycle_momentum: bool = True,
+        base_momentum: float = 0.85,
+        max_momentum: float = 0.95,
+        div_factor: float = 25.0,
+        final_div_factor: float = 1e4,
+    ) -> None:
+        self.total_steps = total_steps or (epochs or 0) * (steps_per_epoch or 0)
+        if self.total_steps < 1:
+            raise Error("OneCycleLR: expected a positive total_steps, or epochs and steps_per_epoch")
+        if not 0 <= pct_start <= 1 or anneal_strategy not in ("cos", "linear"):
+            raise Error('OneCycleLR: pct_start must be in [0, 1], and anneal_strategy "cos" or "linear"')
+        if cycle_momentum and not {"momentum", "betas"} & optimizer.defaults.keys():
+            raise Error(f"OneCycleLR: {type(optimizer).__name__} has no momentum; pass cycle_momentum=False")
+        self._peak_step = pct_start * self.total_steps - 1
+        self._linear = anneal_strategy == "linear"
+        self._momenta = (max_momentum, base_momentum, max_momentum) if cycle_momentum else None
+        self._rates = [
+            (peak / div_factor, peak, peak / div_factor / final_div_factor)
+            for peak in _per_group("OneCycleLR", optimizer, max_lr)
+        ]
+        for group, rates in zip(optimizer.param_groups, self._rates, strict=True):
+            group["initial_lr"] = rates[0]
+        super().__init__(optimizer)
+
+    def _between(self, first: float, middle: float, last: float) -> float:
+        if self.last_epoch < self._peak_step:
+            start, end, fraction = first, middle, self.last_epoch / self._peak_step
+        else:
+            falling = self.total_steps - 1 - self._peak_step
+            start, end = middle, last
+            fraction = (self.last_epoch - self._peak_step) / falling if falling else 0
+        return start + (end - start) * fraction if self._linear else _along_cosine(start, end, fraction)
+
+    def get_lr(self) -> list[float]:
+        if self.last_epoch > self.total_steps:
+            raise Error(f"OneCycleLR: stepped {self.last_epoch} times, but total_steps is {self.total_steps}")
+        if self._momenta:
+            momentum = self._between(*self._momenta)
+            for group in self.optimizer.param_groups:
+                group |= (
+                    {"betas": (momentum, group["betas"][1])} if "betas" in group else {"momentum": momentum}
+                )
+        # Scripts step once after the last update, where a straight line would pass below zero.
+        return [max(self._between(*rates), 0.0) for rates in self._rates]
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rates by `factor` once a metric has not improved for more than `patience` steps."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        if mode not in ("min", "max") or threshold_mode not in ("rel", "abs"):
+            raise Error('ReduceLROnPlateau: mode must be "min" or "max", and threshold_mode "rel" or "abs"')
+        if not 0 <= factor < 1:
+            raise Error(f"ReduceLROnPlateau: expected a factor in [0, 1), found {factor}")
+        self.optimizer, self.mode, self.factor, self.patience = optimizer, mode, factor, patience
+        self.threshold, self.threshold_mode, self.cooldown, self.eps = (
+            threshold,
+            threshold_mode,
+            cooldown,
+            eps,
+        )
+        self.min_lrs = _per_group("ReduceLROnPlateau", optimizer, min_lr)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._last_lr = self._current()
+
+    def _improves(self, metric: float) -> bool:
+        margin = self.threshold if self.mode == "max" else -self.threshold
+        bar = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        return metric > bar if self.mode == "max" else metric < bar
+
+    def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
+        self.last_epoch += 1
+        self.num_bad_epochs += 1
+        if self._improves(metric := float(metrics)):
+            self.best, self.num_bad_epochs = metric, 0
+        if self.cooldown_counter > 0:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        lrs = self._current()
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            lower = [max(lr * self.factor, floor) for lr, floor in zip(lrs, self.min_lrs, strict=True)]
+            lrs = [new if lr - new > self.eps else lr for lr, new in zip(lrs, lower, strict=True)]
+        self._set(lrs)

@@ -105,8 +105,8 @@ class Optimizer:
         return f"{type(self).__name__}({', '.join(map(str, groups))})"
 
 
-class _Fused(Optimizer):
-    """An optimiser whose rule is written in C++."""
+class _BuiltIn(Optimizer):
+    """An optimiser whose rule takes a group's options, its parameters and all the state."""
 
     _rule: ClassVar[Callable[..., None]]
     _arrays: ClassVar[tuple[str, ...]]  # The names of its state that has a parameter's shape,
@@ -147,7 +147,7 @@ class _Fused(Optimizer):
         return loss
 
 
-class SGD(_Fused):
+class SGD(_BuiltIn):
     _rule = _ebb.sgd_step
     _arrays = ("momentum_buffer",)
 
@@ -167,7 +167,7 @@ class SGD(_Fused):
         self._configure(locals())
 
 
-class Adam(_Fused):
+class Adam(_BuiltIn):
     """With `lr_adaption`, each step multiplies a parameter's own rate by 1 + `lr_alpha` times the cosine
     between its gradient and the direction of its last step. The product is kept as the state "lr_scale"."""
 
@@ -214,7 +214,7 @@ class AdamW(Adam):
         self._configure(locals(), decoupled_weight_decay=True)
 
 
-class Adagrad(_Fused):
+class Adagrad(_BuiltIn):
     """With `rowwise`, a matrix keeps one accumulator for each row, as the state "row_sum"."""
 
     _rule = _ebb.adagrad_step

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import bisect
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -12,15 +13,21 @@ import numpy as np
 from ebb import _ebb, _types
 from ebb._creation import as_tensor
 from ebb._ebb import Tensor
-from ebb._random import Generator, randperm
+from ebb._random import Generator, multinomial, randint, randperm
 from ebb._types import Error
 
 __all__ = [
+    "ConcatDataset",
     "DataLoader",
     "Dataset",
     "IterableDataset",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
     "Subset",
+    "SubsetRandomSampler",
     "TensorDataset",
+    "WeightedRandomSampler",
     "default_collate",
     "random_split",
 ]
@@ -69,6 +76,89 @@ class Subset(Dataset[Sample]):
         return len(self.indices)
 
 
+class ConcatDataset(Dataset[Sample]):
+    def __init__(self, datasets: Iterable[Any]) -> None:
+        self.datasets = list(datasets)
+        self._starts = [0, *itertools.accumulate(map(len, self.datasets))]
+
+    def __getitem__(self, index: int) -> Any:
+        index = range(len(self))[index]
+        part = bisect.bisect_right(self._starts, index) - 1
+        return self.datasets[part][index - self._starts[part]]
+
+    def __len__(self) -> int:
+        return self._starts[-1]
+
+
+class Sampler(Generic[Sample]):
+    """An order in which to visit a dataset. Any iterable of positions serves as one."""
+
+    def __iter__(self) -> Iterator[Sample]:
+        raise NotImplementedError(f"{type(self).__name__} has no __iter__")
+
+
+class SequentialSampler(Sampler[int]):
+    def __init__(self, data_source: Sized) -> None:
+        self.data_source = data_source
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(range(len(self)))
+
+    def __len__(self) -> int:
+        return len(self.data_source)
+
+
+class RandomSampler(Sampler[int]):
+    def __init__(
+        self,
+        data_source: Sized,
+        replacement: bool = False,
+        num_samples: int | None = None,
+        generator: Generator | None = None,
+    ) -> None:
+        self.data_source, self.replacement, self.generator = data_source, replacement, generator
+        self._count = num_samples
+
+    def __iter__(self) -> Iterator[int]:
+        size = len(self.data_source)
+        if self.replacement:
+            return iter(randint(0, size, (len(self),), generator=self.generator).tolist())
+        rounds = (randperm(size, generator=self.generator).tolist() for _ in range(len(self)))
+        return itertools.islice(itertools.chain.from_iterable(rounds), len(self))
+
+    def __len__(self) -> int:
+        return len(self.data_source) if self._count is None else self._count
+
+
+class SubsetRandomSampler(Sampler[int]):
+    def __init__(self, indices: Sequence[int], generator: Generator | None = None) -> None:
+        self.indices, self.generator = indices, generator
+
+    def __iter__(self) -> Iterator[int]:
+        return (self.indices[i] for i in RandomSampler(self.indices, generator=self.generator))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+
+class WeightedRandomSampler(Sampler[int]):
+    def __init__(
+        self,
+        weights: Sequence[float] | Tensor,
+        num_samples: int,
+        replacement: bool = True,
+        generator: Generator | None = None,
+    ) -> None:
+        self.weights = as_tensor(weights, _types.float64)
+        self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(multinomial(self.weights, len(self), self.replacement, generator=self.generator).tolist())
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+
 def random_split(
     dataset: Any, lengths: Sequence[float], generator: Generator | None = None
 ) -> list[Subset[Any]]:
@@ -112,7 +202,7 @@ def _gather(dataset: Any, indices: list[int]) -> Any:
 
 
 class DataLoader(Generic[Sample]):
-    """Batches of a dataset, made on the calling thread."""
+    """Batches of a dataset, made on the calling thread. With no GPU, `pin_memory` has nothing to pin."""
 
     def __init__(
         self,
@@ -127,8 +217,8 @@ class DataLoader(Generic[Sample]):
         drop_last: bool = False,
         generator: Generator | None = None,
     ) -> None:
-        if num_workers or pin_memory:
-            raise Error("DataLoader: num_workers and pin_memory are not supported; leave them out")
+        if num_workers:
+            raise Error("DataLoader: num_workers is not supported; leave it out")
         if not isinstance(batch_size, int) or batch_size < 1:
             raise Error(f"DataLoader: expected a positive batch_size, found {batch_size!r}")
         if bool(shuffle) + (sampler is not None) + isinstance(dataset, IterableDataset) > 1:
