@@ -34,7 +34,7 @@ class _GradMode:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Any:
         is_bare_decorator = len(args) == 1 and callable(args[0])
-        return cls()(args[0]) if is_bare_decorator else super().__new__(cls)
+        return cls()(args[0]) if is_bare_decorator else super().__new__(cls)  # type: ignore[call-arg]
 
     def __init__(self, enabled: bool) -> None:
         self._enabled = enabled

@@ -101,7 +101,8 @@ Tensor full(const Shape& shape, const Scalar& value, std::optional<DType> dtype)
   }
   if (modes().tracer) {
     Tensor traced = uniform_value(shape, value, type);
-    // The trace made it, and so may change it in place.
+    // The trace made it, and so may change it in place. Nothing else sees the number that it repeats.
+    traced.impl().base = nullptr;
     if (traced.has_data()) traced.impl().storage->folded = true;
     return traced;
   }

@@ -122,9 +122,10 @@ class RandomSampler(Sampler[int]):
     def __iter__(self) -> Iterator[int]:
         size = len(self.data_source)
         if self.replacement:
-            return iter(randint(0, size, (len(self),), generator=self.generator).tolist())
-        rounds = (randperm(size, generator=self.generator).tolist() for _ in range(len(self)))
-        return itertools.islice(itertools.chain.from_iterable(rounds), len(self))
+            rounds: Iterable[Tensor] = [randint(0, size, (len(self),), generator=self.generator)]
+        else:
+            rounds = (randperm(size, generator=self.generator) for _ in range(len(self)))
+        return itertools.islice((i for order in rounds for i in order.tolist()), len(self))
 
     def __len__(self) -> int:
         return len(self.data_source) if self._count is None else self._count
@@ -153,7 +154,7 @@ class WeightedRandomSampler(Sampler[int]):
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator
 
     def __iter__(self) -> Iterator[int]:
-        return iter(multinomial(self.weights, len(self), self.replacement, generator=self.generator).tolist())
+        yield from multinomial(self.weights, len(self), self.replacement, generator=self.generator).tolist()
 
     def __len__(self) -> int:
         return self.num_samples
