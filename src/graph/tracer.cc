@@ -94,6 +94,10 @@ Tensor Tracer::add_weight(std::string name, Type type, WeightReader read) {
 
 void Tracer::add_output(std::string name, const Tensor& x) {
   require(x.defined(), "the output {} is not a tensor", quote(name));
+  const detail::TensorImpl& impl = x.impl();
+  require(!is_stale(impl) || (impl.storage && impl.storage == impl.base->storage),
+          "the output {} is a view of a tensor that has since been changed in place; take the view again",
+          quote(name));
   graph_.outputs.emplace_back(std::move(name), adopt(x));
 }
 
