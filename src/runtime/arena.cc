@@ -184,6 +184,8 @@ void assign_offsets(Plan& plan) {
 // Nothing writes to a plan's tensors in place, so their version counter is free to hold the buffer's index.
 std::shared_ptr<detail::Storage> new_planned_storage(int64_t bytes, size_t index) {
   auto storage = std::make_shared<detail::Storage>();
+  // Until it is placed. Not null, since scratch rules take the addresses of views, which they never read.
+  storage->data = reinterpret_cast<std::byte*>(alignof(std::max_align_t));
   storage->bytes = bytes;
   storage->version = index;
   return storage;

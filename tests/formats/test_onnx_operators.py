@@ -5,7 +5,18 @@ import itertools
 import numpy as np
 import pytest
 from onnx import defs, helper
-from onnx_checks import RANDOM, by_reference, case, check_node, floats, ints, load, noise
+from onnx_checks import (
+    RANDOM,
+    by_reference,
+    case,
+    check_model,
+    check_node,
+    floats,
+    from_text,
+    ints,
+    load,
+    noise,
+)
 
 import ebb
 from small_models import small_model
@@ -208,6 +219,19 @@ def test_packed_formats(name):
     check_node(
         "DequantizePacked", 29, blocks.ravel(), format=f"gguf:{name}", shape=[2, 32], oracle=by_reference
     )
+
+
+@pytest.mark.parametrize("use", ["ReduceSum(part, one)", "MatMul(part, part)", "Softmax(part)"])
+def test_planning_on_a_slice_of_a_result_that_has_no_address_yet(use):
+    """For UBSan, which sees an offset added to a null pointer."""
+    model = from_text(f"""g (float[4,3] x) => (float[?,?] y) <int64[1] one = {{1}}, int64[1] end = {{4}}> {{
+        turned = Transpose(x)
+        whole = MatMul(x, turned)
+        rows = Slice(whole, one, end)
+        part = Slice(rows, one, end, one)
+        y = {use}
+    }}""")
+    check_model(model, {"x": noise(4, 3)})
 
 
 def test_every_version_of_every_operator_is_known_with_all_its_attributes():
