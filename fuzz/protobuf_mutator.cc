@@ -1,7 +1,9 @@
 // Most changes to a protobuf's bytes break the lengths around them, and get no further than the parser. This
 // mutator changes one field of one nested message, and writes the lengths again. It needs no schema.
+#include <algorithm>
 #include <cstring>
 #include <limits>
+#include <map>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <random>
@@ -21,6 +23,7 @@ std::vector<std::string> fields_of(const std::string& message) try {
   for (protozero::pbf_reader reader(message); reader;) {
     const char* start = reader.data().data();
     reader.next();
+    if (reader.tag() >= 1U << 29) return {};  // The reader takes these, but the writer does not.
     reader.skip();
     fields.emplace_back(start, reader.data().data());
   }
@@ -48,6 +51,21 @@ std::string mutate_bytes(std::string bytes, Random& random) {
   return bytes;
 }
 
+bool is_text(const std::string& bytes) {
+  return !bytes.empty() &&
+         std::all_of(bytes.begin(), bytes.end(), [](char c) { return c >= ' ' && c <= '~'; });
+}
+
+/// A misspelt name is refused at once, so most stay, and most of the rest become one seen under the same tag.
+std::string mutate_text(uint32_t tag, const std::string& text, Random& random) {
+  static std::map<uint32_t, std::vector<std::string>> seen;
+  std::vector<std::string>& others = seen[tag];
+  if (others.size() < 300 && std::find(others.begin(), others.end(), text) == others.end())
+    others.push_back(text);
+  if (random() % 4 != 0) return text;
+  return random() % 8 == 0 ? mutate_bytes(text, random) : others[random() % others.size()];
+}
+
 std::string mutate_message(const std::string& message, Random& random);
 
 std::string mutate_field(const std::string& field, Random& random) {
@@ -58,7 +76,9 @@ std::string mutate_field(const std::string& field, Random& random) {
   if (reader.wire_type() == pbf_wire_type::varint) {
     writer.add_int64(reader.tag(), awkward_integer(random));
   } else if (reader.wire_type() == pbf_wire_type::length_delimited) {
-    writer.add_string(reader.tag(), mutate_message(reader.get_string(), random));
+    const std::string bytes = reader.get_string();
+    writer.add_string(reader.tag(), is_text(bytes) ? mutate_text(reader.tag(), bytes, random)
+                                                   : mutate_message(bytes, random));
   } else {
     changed = field;
     changed.back() = static_cast<char>(random());  // A float's sign and exponent.
@@ -73,7 +93,7 @@ std::string mutate_message(const std::string& message, Random& random) {
   std::vector<double> weights;
   for (const std::string& field : fields) weights.push_back(static_cast<double>(field.size() + 8));
   std::string& field = fields[std::discrete_distribution<size_t>(weights.begin(), weights.end())(random)];
-  switch (random() % 48) {
+  switch (random() % 96) {
     case 0: field.clear(); break;
     case 1: field += field; break;
     case 2: std::swap(field, fields[random() % fields.size()]); break;
@@ -88,8 +108,11 @@ std::string mutate_message(const std::string& message, Random& random) {
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t* data, size_t size, size_t capacity, unsigned seed) {
   Random random(seed);
-  if (random() % 8 == 0) return LLVMFuzzerMutate(data, size, capacity);
-  const std::string changed = mutate_message(std::string(data, data + size), random);
+  if (random() % 16 == 0) return LLVMFuzzerMutate(data, size, capacity);
+  const std::string original(data, data + size);
+  std::string changed = original;
+  for (int attempt = 0; attempt < 20 && changed == original; ++attempt)
+    changed = mutate_message(original, random);
   if (changed.size() > capacity) return LLVMFuzzerMutate(data, size, capacity);
   std::memcpy(data, changed.data(), changed.size());
   return changed.size();

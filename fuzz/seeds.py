@@ -54,6 +54,7 @@ def variants(model: onnx.ModelProto, values: list[NDArray[Any]]) -> Iterator[onn
     for declared, value in list(zip(graph.input, values, strict=True))[1:]:
         graph.initializer.append(numpy_helper.from_array(value, declared.name))
     del graph.input[1:]
+    model.ClearField("producer_name")
     for output in graph.output:
         output.ClearField("type")
     yield model

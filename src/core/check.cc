@@ -47,3 +47,10 @@ std::string quote(std::string_view text) {
 void throw_error(fmt::string_view format, fmt::format_args args) { throw Error(fmt::vformat(format, args)); }
 
 }  // namespace ebb
+
+// Clang spells this symbol differently from GCC, so it does not find the one in the system's libfmt.
+#if defined(__clang__) && FMT_VERSION < 100000
+#include <fmt/format.h>
+template void fmt::detail::vformat_to<char>(buffer<char>&, string_view, basic_format_args<format_context>,
+                                            locale_ref);
+#endif
