@@ -75,7 +75,8 @@ Results recurrent(C c) {
                                     {"direction", reverse ? "reverse" : "forward"}};
   if (clip > 0) attributes.push_back({"clip", clip});
   if (cell == Cell::kGru) attributes.push_back({"linear_before_reset", 1});
-  if (cell == Cell::kRelu) attributes.push_back({"activations", std::vector<std::string_view>{"Relu"}});
+  static constexpr std::string_view kRelu[] = {"Relu"};
+  if (cell == Cell::kRelu) attributes.push_back({"activations", List<std::string_view>(kRelu)});
   Names results = c.writer.add_many(
       is_lstm  ? "LSTM"
       : is_gru ? "GRU"

@@ -66,7 +66,7 @@ void encode_attribute(pbf_writer& node, const Attribute& attribute) {
   } else if (const auto* integers = std::get_if<Ints>(&attribute.value)) {
     for (const int64_t value : *integers) message.add_int64(kInts, value);
   } else {
-    for (const auto item : std::get<std::vector<std::string_view>>(attribute.value))
+    for (const auto item : std::get<List<std::string_view>>(attribute.value))
       add_text(message, kStrings, item);
   }
 }

@@ -17,7 +17,7 @@ using Names = std::vector<Name>;
 
 struct Attribute {
   std::string_view name;
-  std::variant<int64_t, double, std::string_view, Ints, std::vector<std::string_view>> value;
+  std::variant<int64_t, double, std::string_view, Ints, List<std::string_view>> value;
 };
 using AttributeList = List<Attribute>;
 
