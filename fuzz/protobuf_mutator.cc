@@ -23,7 +23,6 @@ std::vector<std::string> fields_of(const std::string& message) try {
   for (protozero::pbf_reader reader(message); reader;) {
     const char* start = reader.data().data();
     reader.next();
-    if (reader.tag() >= 1U << 29) return {};  // The reader takes these, but the writer does not.
     reader.skip();
     fields.emplace_back(start, reader.data().data());
   }
@@ -71,14 +70,14 @@ std::string mutate_message(const std::string& message, Random& random);
 std::string mutate_field(const std::string& field, Random& random) {
   protozero::pbf_reader reader(field);
   reader.next();
+  const uint32_t tag = reader.tag();  // Reading the value clears it.
   std::string changed;
   protozero::pbf_writer writer(changed);
   if (reader.wire_type() == pbf_wire_type::varint) {
-    writer.add_int64(reader.tag(), awkward_integer(random));
+    writer.add_int64(tag, awkward_integer(random));
   } else if (reader.wire_type() == pbf_wire_type::length_delimited) {
     const std::string bytes = reader.get_string();
-    writer.add_string(reader.tag(), is_text(bytes) ? mutate_text(reader.tag(), bytes, random)
-                                                   : mutate_message(bytes, random));
+    writer.add_string(tag, is_text(bytes) ? mutate_text(tag, bytes, random) : mutate_message(bytes, random));
   } else {
     changed = field;
     changed.back() = static_cast<char>(random());  // A float's sign and exponent.
