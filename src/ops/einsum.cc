@@ -86,7 +86,7 @@ Tensor arranged(const Term& term, const Labels& order) {
 // A diagonal is every (n + 1)-th element of the two axes flattened, which is the first column once those
 // elements are padded and folded into rows of n + 1. Only the second form works on symbolic sizes.
 Tensor diagonal_of_last_axes(const Tensor& x) {
-  const Dim n = x.extent(-1);
+  const Dim& n = x.extent(-1);
   const Tensor flat = flatten(x, -2, -1);
   if (n.is_static()) return slice(flat, -1, {}, {}, n.value() + 1);
   return select(reshape(pad(flat, {0, n}), x.shape().with(x.rank() - 1, n + 1)), -1, 0);
