@@ -1,10 +1,14 @@
 #include "job.h"
 
+#include <filesystem>
+
 #include "core/check.h"
 #include "formats/onnx/import.h"
+#include "formats/onnx/patch.h"
 #include "inputs.h"
 #include "runtime/footprint.h"
 #include "runtime/stopwatch.h"
+#include "train/dataset.h"
 
 namespace ebb::cli {
 
@@ -24,6 +28,18 @@ void admit_inputs(const Model& model, const NamedTensors& inputs) {
   std::vector<Shape> shapes;
   for (const Tensor& x : ordered) shapes.push_back(x.shape());
   require_fit(model.impl(), shapes);
+}
+
+void protect_inputs(const Options& options, const std::optional<std::string>& path) {
+  std::error_code error;
+  if (!path || !std::filesystem::is_regular_file(*path, error)) return;
+  for (const auto& files : {files_of_model(options.model), train::data_files(options.training.data),
+                            train::data_files(options.training.validation)}) {
+    for (const std::string& file : files) {
+      require(!std::filesystem::equivalent(file, *path, error), "cannot write {}: it is one of the inputs",
+              printable(*path));
+    }
+  }
 }
 
 Job load_job(const Options& options) {

@@ -10,6 +10,10 @@ std::shared_ptr<detail::ModelImpl> open_model(const Options& options);
 /// Throws unless the model takes inputs of these types, within --memory.
 void admit_inputs(const Model& model, const NamedTensors& inputs);
 
+/// Throws if writing to `path` would replace the model, a side file of it, or a file of --data or
+/// --validation.
+void protect_inputs(const Options& options, const std::optional<std::string>& path);
+
 struct Job {
   Model model;
   NamedTensors inputs;

@@ -32,6 +32,10 @@ std::pair<std::string, int64_t> parse_dim(const std::string& text) {
   return {text.substr(0, equals), parse_integer<int64_t>("--dim", text.substr(equals + 1), 0)};
 }
 
+std::string not_negative(const std::string& text) {
+  return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "expected a number that is not negative";
+}
+
 class Parser {
  public:
   Parser() {
@@ -96,9 +100,7 @@ class Parser {
         .add_option("--tolerance", options_.tolerance,
                     "The relative error allowed; by default 1e-4 for float32")
         ->type_name("X")
-        ->check([](const std::string& text) {
-          return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "expected a number that is not negative";
-        });
+        ->check(not_negative);
   }
 
   Status execute(int argc, char** argv) {
@@ -164,7 +166,6 @@ class Parser {
       };
       return add_value(app, flag, "N", description, take)->group("Training");
     };
-    const auto amount = CLI::Range(0.0, 1e30).description("");
     CLI::Option* steps = add_count("--steps", settings.steps, 0, "How many updates to make");
     return {
         add("--data", "PATH", settings.data,
@@ -179,14 +180,14 @@ class Parser {
         add_count("--epochs", settings.epochs, 1, "Passes over the data; by default 1")->excludes(steps),
         add("--optimizer", "NAME", settings.optimizer, "By default adamw")
             ->check(CLI::IsMember({"sgd", "adam", "adamw", "adagrad"})),
-        add("--lr", "X", settings.lr, "The learning rate; by default 1e-4")->check(amount),
+        add("--lr", "X", settings.lr, "The learning rate; by default 1e-4")->check(not_negative),
         add("--weight-decay", "X", settings.weight_decay, "By default 0.01 for adamw, and otherwise 0")
-            ->check(amount),
-        add("--momentum", "X", settings.momentum, "For sgd")->check(amount),
+            ->check(not_negative),
+        add("--momentum", "X", settings.momentum, "For sgd")->check(not_negative),
         add("--schedule", "NAME", settings.schedule, "How the rate falls")
             ->check(CLI::IsMember({"constant", "cosine", "linear"})),
         add_count("--warmup", settings.warmup, 0, "Steps over which the rate first rises"),
-        add("--clip", "X", settings.clip, "Scale gradients down to this joint norm")->check(amount),
+        add("--clip", "X", settings.clip, "Scale gradients down to this joint norm")->check(not_negative),
         add("--freeze", "PATTERN", settings.freeze,
             "Leave alone the weights whose names match, such as 'encoder.*'")
             ->allow_extra_args(false),

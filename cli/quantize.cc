@@ -6,11 +6,13 @@
 #include "core/check.h"
 #include "ebb/system.h"
 #include "inputs.h"
+#include "job.h"
 #include "runtime/report/json.h"
 
 namespace ebb::cli {
 
 std::string quantize_file(const Options& options) {
+  protect_inputs(options, options.output);
   if (options.load.threads > 0) set_num_threads(options.load.threads);
   const quantize::Report report =
       quantize::write_quantized(options.model, options.training.data, *options.output,

@@ -20,6 +20,8 @@ std::string cost(const Options& options) {
 }
 
 std::string profile(const Options& options) {
+  protect_inputs(options, options.html);
+  protect_inputs(options, options.trace);
   const Job job = load_job(options);
   const Profile result = ebb::profile(job.model, job.inputs, options.seconds);
   if (options.html) write_file(*options.html, to_html(result));

@@ -69,6 +69,7 @@ Json types_json(const NamedTensors& tensors) {
 }  // namespace
 
 std::string run(const Options& options) {
+  protect_inputs(options, options.output);
   const auto [model, inputs] = load_job(options);
   const double load_seconds = model.impl().load_seconds;
   const bool to_npy = options.output && options.output->ends_with(".npy");

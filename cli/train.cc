@@ -9,6 +9,7 @@
 #include "core/parallel.h"
 #include "distributed/world.h"
 #include "inputs.h"
+#include "job.h"
 #include "runtime/report/json.h"
 #include "runtime/report/text.h"
 #include "runtime/stopwatch.h"
@@ -117,10 +118,13 @@ class Display final : public train::Listener {
     const auto filled =
         static_cast<int>(kWidth * static_cast<double>(progress.step) / static_cast<double>(progress.steps));
     const auto left = static_cast<int64_t>(progress.seconds_left);
-    fmt::print(stderr, "\r[{:=<{}}{: <{}}] {}/{}  loss {:.4g}  {:.0f}/s  {}  {}:{:02}:{:02} left\x1b[K", "",
-               filled, "", kWidth - filled, progress.step, progress.steps, progress.loss,
-               progress.examples_per_second, format_bytes(static_cast<double>(peak_resident_bytes())),
-               left / 3600, left / 60 % 60, left % 60);
+    // Wrapping is off meanwhile, or a narrow terminal would gain a line each time.
+    fmt::print(
+        stderr,
+        "\r\x1b[?7l[{:=<{}}{: <{}}] {}/{}  loss {:.4g}  {:.0f}/s  {}  {}:{:02}:{:02} left\x1b[K\x1b[?7h", "",
+        filled, "", kWidth - filled, progress.step, progress.steps, progress.loss,
+        progress.examples_per_second, format_bytes(static_cast<double>(peak_resident_bytes())), left / 3600,
+        left / 60 % 60, left % 60);
     bar_shown_ = true;
     since_drawn_ = {};
   }
@@ -188,6 +192,8 @@ std::string fine_tune(const Options& options) {
   train::Settings settings = settings_of(options);
   settings.ranks = distributed::get_world_size();
   settings.rank = distributed::get_rank();
+  protect_inputs(options, settings.output);
+  protect_inputs(options, train::checkpoint_path(settings));
   catch_interruptions();
   Display display(options.json, settings.rank > 0);
   train::fine_tune(settings, display);
@@ -227,6 +233,8 @@ std::string training_cost(const Options& options) {
     }
     return json_text(json);
   }
+  const double repeated_share =
+      static_cast<double>(repeated_flops) / std::max(1.0, static_cast<double>(report.total.flops->value()));
   const std::string ranks = settings.ranks == 1
                                 ? ""
                                 : fmt::format(
@@ -235,10 +243,10 @@ std::string training_cost(const Options& options) {
                                       settings.ranks, format_bytes(static_cast<double>(scaling.bytes_sent)),
                                       format_seconds(scaling.seconds), scaling.speed_up);
   return fmt::format(
-             "{}\nThe counts and the time are those of one batch of {}, of which {}FLOP are "
+             "{}\nThe counts and the time are those of one batch of {}, and {:.0f}% of the FLOPs are "
              "recomputation.\nTraining needs at most {}.\n",
-             to_string(report), *job.pacing().batch_sizes().rbegin(),
-             format_count(static_cast<double>(repeated_flops)), to_string(job.budget())) +
+             to_string(report), *job.pacing().batch_sizes().rbegin(), 100 * repeated_share,
+             to_string(job.budget())) +
          ranks;
 }
 

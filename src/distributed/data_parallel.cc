@@ -11,6 +11,7 @@
 #include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+#include "ops/interceptor.h"
 #include "ops/sparse.h"
 
 namespace ebb::nn::parallel {
@@ -89,6 +90,9 @@ class DistributedDataParallel::Impl {
 
   void prepare_forward() {
     if (!is_grad_enabled()) return;
+    require(
+        !modes().tracer || get_world_size() == 1,
+        "DistributedDataParallel: a compiled step would not average its gradients; call backward instead");
     if (is_joining_) {
       roll_call(syncs ? kSyncing : kAccumulating);
     } else {

@@ -13,6 +13,7 @@
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/copy.h"
 #include "ops/execute.h"
 #include "ops/normalization.h"
 #include "ops/unary.h"
@@ -27,6 +28,12 @@ Tensor unread(const Type& type) { return make_tensor(std::make_shared<detail::St
 
 bool matches(const std::string& pattern, const std::string& name) {
   return pattern == name || fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+// Models in half precision often end with a cast.
+Tensor before_casts(Tensor x) {
+  while (const Node* cast = produced_by(x, kCopy)) x = cast->inputs[0];
+  return x;
 }
 
 void read_constants_of_subgraphs(const Graph& graph) {
@@ -124,15 +131,15 @@ Tensors OnnxModule::forward_all(TensorList inputs) {
 
 void OnnxModule::skip_final_sigmoid() {
   Tensor& output = graph_.outputs[0].second;
-  const Node* reshaping = produced_by(output, kReshape);
-  const Node* node = produced_by(reshaping ? reshaping->inputs[0] : output, kSigmoid);
+  const Node* reshaping = produced_by(before_casts(output), kReshape);
+  const Node* node = produced_by(before_casts(reshaping ? reshaping->inputs[0] : output), kSigmoid);
   if (node) output = node->inputs[0];
   remove_dead_code(graph_);
 }
 
 std::optional<int64_t> OnnxModule::skip_final_softmax() {
   Tensor& output = graph_.outputs[0].second;
-  const Node* node = produced_by(output, kSoftmax);
+  const Node* node = produced_by(before_casts(output), kSoftmax);
   if (!node) return std::nullopt;
   const int64_t axis = node->attrs.as<AxisAttrs>().axis;
   output = node->inputs[0];

@@ -158,11 +158,6 @@ Editor open_whole(const std::string& model, const std::string& output) {
 
 Report write_quantized(const std::string& model, const std::string& data, const std::string& output,
                        const std::function<NamedTensors(const Model&)>& make_inputs) {
-  std::error_code error;
-  for (const std::string& input : {model, data}) {
-    require(!std::filesystem::equivalent(input, output, error), "cannot write {}: it is one of the inputs",
-            printable(output));
-  }
   const Model original = load(model);
   Editor editor = open_whole(model, output);
   require(editor.opset() >= 11, "quantising needs opset 11 or later, but the model has {}", editor.opset());

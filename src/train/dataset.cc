@@ -1,8 +1,10 @@
 #include "train/dataset.h"
 
 #include <filesystem>
+#include <limits>
 
 #include "core/check.h"
+#include "core/visit.h"
 #include "formats/numpy/npy.h"
 #include "ops/copy.h"
 
@@ -12,6 +14,37 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int64_t kPiece = 1 << 20;
+
+int64_t row_bytes(const StoredArray& array) {
+  return dense_bytes(array.dtype, IntList(array.sizes).subspan(1));
+}
+
+// An integer of `x` that would wrap around as a `dtype`.
+std::optional<double> first_outside(const Tensor& x, DType dtype) {
+  if (x.dtype() == dtype || is_floating(x.dtype()) || is_floating(dtype) || dtype == DType::kBool) return {};
+  const auto range = visit_number(dtype, []<class T>() {
+    return std::pair(static_cast<double>(std::numeric_limits<T>::lowest()),
+                     static_cast<double>(std::numeric_limits<T>::max()));
+  });
+  return visit_dtype(x.dtype(), [&]<class T>() -> std::optional<double> {
+    for (const T element : std::span<const T>(x.data<T>(), x.numel())) {
+      const auto value = static_cast<double>(element);
+      if (value < range.first || value > range.second) return value;
+    }
+    return {};
+  });
+}
+
+const StoredArray& find_array(const std::vector<StoredArray>& arrays, const std::string& name) {
+  std::string known;
+  for (const StoredArray& array : arrays) {
+    if (array.name == name) return array;
+    if (known.size() < 400) known += (known.empty() ? "" : ", ") + quote(array.name);
+  }
+  fail("there is no array {}; found {}", quote(name), known.empty() ? "none" : known);
+}
+
+}  // namespace
 
 std::vector<std::string> data_files(const std::string& path) {
   std::error_code error;
@@ -30,21 +63,6 @@ std::vector<std::string> data_files(const std::string& path) {
   return files;
 }
 
-int64_t row_bytes(const StoredArray& array) {
-  return dense_bytes(array.dtype, IntList(array.sizes).subspan(1));
-}
-
-const StoredArray& find_array(const std::vector<StoredArray>& arrays, const std::string& name) {
-  std::string known;
-  for (const StoredArray& array : arrays) {
-    if (array.name == name) return array;
-    if (known.size() < 400) known += (known.empty() ? "" : ", ") + quote(array.name);
-  }
-  fail("there is no array {}; found {}", quote(name), known.empty() ? "none" : known);
-}
-
-}  // namespace
-
 Dataset::Dataset(const std::string& path, const std::vector<std::string>& names) {
   for (const std::string& file : data_files(path)) add_shard(file, names);
   require(rows() > 0, "{}: the arrays have no rows", printable(path));
@@ -53,8 +71,15 @@ Dataset::Dataset(const std::string& path, const std::vector<std::string>& names)
 void Dataset::add_shard(const std::string& path, const std::vector<std::string>& names) {
   Shard shard{path, !is_safetensors(path), {}, std::vector<bool>(names.size()), shards_.empty() ? 0 : rows()};
   std::vector<StoredArray> arrays;
+  // The others may be of any kind, such as text. Only their names are kept, for errors.
+  const auto is_wanted = [&](const std::string& name) {
+    if (std::find(names.begin(), names.end(), name) != names.end()) return true;
+    arrays.emplace_back().name = name;
+    return false;
+  };
   if (shard.is_archive)
-    numpy::for_each_in_npz(path, [&](const StoredArray& array, numpy::Reader) { arrays.push_back(array); });
+    numpy::for_each_in_npz(path, is_wanted,
+                           [&](const StoredArray& array, numpy::Reader) { arrays.push_back(array); });
   try {
     if (!shard.is_archive) arrays = index_safetensors(InputFile(path));
     for (size_t column = 0; column < names.size(); ++column) {
@@ -96,10 +121,13 @@ int64_t Dataset::working_bytes() const {
 void Dataset::open(const std::string& folder) {
   for (Shard& shard : shards_) {
     if (!shard.is_archive) continue;
-    numpy::for_each_in_npz(shard.path, [&](const StoredArray& found, numpy::Reader read) {
-      const auto array = std::find_if(shard.columns.begin(), shard.columns.end(),
-                                      [&](const StoredArray& column) { return column.name == found.name; });
-      if (array == shard.columns.end()) return;
+    auto array = shard.columns.end();
+    const auto is_wanted = [&](const std::string& name) {
+      array = std::find_if(shard.columns.begin(), shard.columns.end(),
+                           [&](const StoredArray& column) { return column.name == name; });
+      return array != shard.columns.end();
+    };
+    numpy::for_each_in_npz(shard.path, is_wanted, [&](const StoredArray& found, numpy::Reader read) {
       const bool unpacks = found.compressed || found.fortran_order;
       if (unpacks && !unpacked_) unpacked_.emplace(InputFile::temporary(folder));
       if (unpacks) array->offset = unpacked_->size();
@@ -153,6 +181,10 @@ void Dataset::read(size_t column, IntList rows, const Tensor& destination) const
       fail("{}: {}", printable(shard.path), error.what());
     }
     make_native(bytes_in(stored), array);
+    if (const std::optional<double> value = first_outside(stored, destination.dtype())) {
+      fail("{}: array {}: row {} holds {}, which {} cannot", printable(shard.path), quote(array.name),
+           rows[i] - shard.end + array.sizes[0], *value, destination.dtype());
+    }
     copy_elements(stored, make_view(destination, shape, {{}, static_cast<int64_t>(i) * stored.numel()}));
   }
 }

@@ -6,6 +6,9 @@
 
 namespace ebb::train {
 
+/// The path itself or, for a folder, its .npz and safetensors files.
+std::vector<std::string> data_files(const std::string& path);
+
 /// Arrays of equal length in a .npz or safetensors file, or in a folder of them. Rows stay on disk until they
 /// are read.
 class Dataset {

@@ -1,7 +1,6 @@
 #include "train/objective.h"
 
 #include <cmath>
-#include <numeric>
 
 #include "core/check.h"
 #include "core/symbolic.h"
@@ -18,6 +17,8 @@ namespace ebb::train {
 namespace {
 
 constexpr int64_t kIgnored = -100;
+
+constexpr auto kInOrder = [](int64_t i) { return i; };
 
 Shape without_ones(Shape shape) {
   shape.resize(std::remove(shape.begin(), shape.end(), 1) - shape.begin());
@@ -75,26 +76,31 @@ void Objective::adopt_target(const Shape& predicted) {
   require(
       !classifies || predicted.numel().value() > 1,
       "cross-entropy needs several classes, but the model gives one number for each example; use bce or mse");
+  int64_t last_axis = predicted.rank();
+  while (last_axis > 1 && predicted[last_axis - 1] == 1) --last_axis;
   if (rows_.size() == model_.inputs().size()) {
-    const int64_t axis = class_axis_.value_or(predicted.rank()) - 1;
+    const int64_t axis = std::max<int64_t>(class_axis_.value_or(last_axis) - 1, 0);
     rows_.push_back(classifies ? Type{DType::kInt64, predicted.without(axis)}
                                : Type{DType::kFloat32, predicted});
   }
   Type& target = rows_.back();
   // Classes are along the last axis, as language models have them, or else along the first, as images do.
-  for (const int64_t axis : {class_axis_.value_or(predicted.rank()), class_axis_.value_or(1)}) {
+  for (const int64_t axis : {class_axis_.value_or(last_axis), class_axis_.value_or(1)}) {
     if (!classifies || has_labels_ || axis == 0 ||
         without_ones(predicted.without(axis - 1)) != without_ones(target.shape))
       continue;
     has_labels_ = true;
     class_axis_ = axis;
-    classes_ = predicted[axis - 1].value();
   }
   require(has_labels_ || without_ones(predicted) == without_ones(target.shape),
           "array \"target\" has rows of shape {}, but the model gives {} for each example", target.shape,
           predicted);
-  if (classifies && !class_axis_) class_axis_ = predicted.rank();
   target.dtype = has_labels_ ? DType::kInt64 : DType::kFloat32;
+  if (!classifies) return;
+  if (!class_axis_) class_axis_ = last_axis;
+  require(class_axis_ != 0, "the model's final softmax is over the batch, not over classes");
+  classes_ = predicted[*class_axis_ - 1].value();
+  for (int64_t axis = *class_axis_; axis < predicted.rank(); ++axis) class_stride_ *= predicted[axis].value();
 }
 
 void Objective::check_rows(const Dataset& data) const {
@@ -109,18 +115,24 @@ void Objective::check_rows(const Dataset& data) const {
   }
 }
 
-void Objective::check_targets(const Dataset& data) const {
+void Objective::for_each_target(const Dataset& data, int64_t count, FunctionRef<int64_t(int64_t)> row_at,
+                                FunctionRef<void(int64_t, std::span<const double>)> visit) const {
   const Shape& shape = rows_.back().shape;
-  const int64_t width = std::max<int64_t>(shape.numel().value(), 1);
-  const int64_t band = std::max<int64_t>(1, 4096 / width);
-  for (int64_t first = 0; first < data.rows(); first += band) {
-    Ints rows(std::min(band, data.rows() - first));
-    std::iota(rows.begin(), rows.end(), first);
+  const int64_t width = shape.numel().value();
+  const int64_t band = std::max<int64_t>(1, 4096 / std::max<int64_t>(width, 1));
+  for (int64_t first = 0; first < count; first += band) {
+    Ints rows;
+    for (int64_t i = first; i < std::min(first + band, count); ++i) rows.push_back(row_at(i));
     const Tensor targets = allocate_tensor({DType::kFloat64, shape.inserting(0, rows.size())});
     data.read(rows_.size() - 1, rows, targets);
-    for (int64_t i = 0; i < targets.numel(); ++i) {
-      const double value = targets.data<double>()[i];
-      const int64_t row = first + i / width;
+    for (size_t i = 0; i < rows.size(); ++i)
+      visit(rows[i], {targets.data<double>() + i * width, static_cast<size_t>(width)});
+  }
+}
+
+void Objective::check_targets(const Dataset& data) const {
+  for_each_target(data, data.rows(), kInOrder, [&](int64_t row, std::span<const double> target) {
+    for (const double value : target) {
       if (has_labels_) {
         require(value == kIgnored ||
                     (value >= 0 && value < static_cast<double>(classes_) && value == std::floor(value)),
@@ -132,7 +144,36 @@ void Objective::check_targets(const Dataset& data) const {
                 loss_ == "mse" ? "finite numbers" : "numbers from 0 to 1");
       }
     }
+    if (classes_ > 0 && !has_labels_) check_probabilities(row, target);
+  });
+}
+
+// Their shape does not say where the classes are, so this is what catches the wrong axis.
+void Objective::check_probabilities(int64_t row, std::span<const double> target) const {
+  for (int64_t place = 0; place < std::ssize(target) / classes_; ++place) {
+    const int64_t first = place / class_stride_ * class_stride_ * classes_ + place % class_stride_;
+    double total = 0;
+    for (int64_t i = 0; i < classes_; ++i) total += target[first + i * class_stride_];
+    require(
+        total < 1.05,
+        "array \"target\": row {} adds up to {:g} along axis {}, but probabilities add up to 1; give labels "
+        "if the classes are along axis 1, or use bce if several may be right",
+        row, total, *class_axis_);
   }
+}
+
+bool Objective::lacks_labels(const Dataset& data) const {
+  return has_labels_ &&
+         count_labels(data, data.rows(), kInOrder) < data.rows() * rows_.back().shape.numel().value();
+}
+
+int64_t Objective::count_labels(const Dataset& data, int64_t count,
+                                FunctionRef<int64_t(int64_t)> row_at) const {
+  int64_t labels = 0;
+  for_each_target(data, count, row_at, [&](int64_t, std::span<const double> target) {
+    labels += std::ssize(target) - std::count(target.begin(), target.end(), kIgnored);
+  });
+  return labels;
 }
 
 Tensors Objective::batch_like(int64_t rows) const {

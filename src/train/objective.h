@@ -1,5 +1,6 @@
 #pragma once
 
+#include "core/function_ref.h"
 #include "nn/onnx_module.h"
 #include "train/dataset.h"
 
@@ -25,6 +26,10 @@ class Objective {
 
   /// Reads all the targets, and names the first that the loss cannot take.
   void check_targets(const Dataset& data) const;
+  /// Whether any label is marked as missing.
+  bool lacks_labels(const Dataset& data) const;
+  /// The labels that are not, in the rows from `row_at(0)` to `row_at(count - 1)`.
+  int64_t count_labels(const Dataset& data, int64_t count, FunctionRef<int64_t(int64_t)> row_at) const;
   /// Throws unless the rows are like those that it was made with.
   void check_rows(const Dataset& data) const;
 
@@ -32,6 +37,9 @@ class Objective {
   void adopt_input(size_t column);
   void adopt_target(const Shape& predicted);
   Shape predicted_row() const;
+  void for_each_target(const Dataset& data, int64_t count, FunctionRef<int64_t(int64_t)> row_at,
+                       FunctionRef<void(int64_t row, std::span<const double> target)> visit) const;
+  void check_probabilities(int64_t row, std::span<const double> target) const;
   Tensor predict(TensorList batch) const;
   Tensor mean_loss(const Tensor& predicted, const Tensor& target) const;
 
@@ -41,6 +49,7 @@ class Objective {
   std::optional<int64_t> fixed_rows_;
   std::optional<int64_t> class_axis_;
   int64_t classes_ = 0;
+  int64_t class_stride_ = 1;
   bool has_labels_ = false;
 };
 

@@ -22,16 +22,13 @@ namespace fs = std::filesystem;
 
 constexpr double kSecondsBetweenCheckpoints = 600;
 
-bool same_file(const std::string& a, const std::string& b) {
+fs::path resolved(const std::string& path) {
   std::error_code error;
-  return a == b || fs::equivalent(a, b, error);
+  const fs::path real = fs::weakly_canonical(fs::absolute(path, error), error);
+  return error ? fs::path(path) : real;
 }
 
-void require_writable(const std::string& path, const Settings& settings) {
-  for (const std::string& input : {settings.model, settings.data, settings.validation}) {
-    require(input.empty() || !same_file(path, input), "cannot write {}: it is one of the inputs",
-            printable(path));
-  }
+void require_writable(const std::string& path) {
   std::error_code error;
   if (!fs::is_fifo(path, error)) const AtomicFile trial(path);
 }
@@ -61,7 +58,7 @@ struct Slice {
   int64_t epoch;
   int64_t first;
   int64_t count;
-  double weight;
+  double weight = 1;
 };
 
 class Trainer {
@@ -69,7 +66,7 @@ class Trainer {
   Trainer(const Settings& settings, Listener& listener)
       : settings_(settings),
         listener_(listener),
-        checkpoint_(settings.checkpoint.empty() ? settings.output + ".checkpoint" : settings.checkpoint),
+        checkpoint_(checkpoint_path(settings)),
         model_(settings.model, settings.freeze),
         data_(settings.data, column_names(model_)),
         held_out_(settings.validation.empty()
@@ -110,10 +107,10 @@ class Trainer {
  private:
   void prepare() {
     job_.require_fit();
-    require(!same_file(checkpoint_, settings_.output),
+    require(resolved(checkpoint_) != resolved(settings_.output),
             "the checkpoint and the output must be different files");
-    if (is_leader()) require_writable(settings_.output, settings_);
-    if (is_leader() && keeps_checkpoint()) require_writable(checkpoint_, settings_);
+    if (is_leader()) require_writable(settings_.output);
+    if (is_leader() && keeps_checkpoint()) require_writable(checkpoint_);
     open(data_, settings_.data);
     if (held_out_) open(*held_out_, settings_.validation);
     listener_.planned(job_);
@@ -147,12 +144,13 @@ class Trainer {
     return sums.to_vector<double>();
   }
 
-  void open(Dataset& data, const std::string& path) const {
+  void open(Dataset& data, const std::string& path) {
     // Beside the output rather than in /tmp, which is often memory.
     data.open(fs::absolute(settings_.output).parent_path());
     try {
       objective_.check_rows(data);
       objective_.check_targets(data);
+      lacks_labels_ |= objective_.lacks_labels(data);
     } catch (const Error& error) {
       fail("{}: {}", printable(path), error.what());
     }
@@ -173,28 +171,40 @@ class Trainer {
             {"number of examples in a step", std::to_string(job_.pacing().step_rows)}};
   }
 
+  int64_t row_at(const Dataset& data, const Slice& slice, int64_t i) const {
+    const uint64_t key = settings_.seed * 0x9E3779B97F4A7C15 + static_cast<uint64_t>(slice.epoch);
+    return &data == &data_ ? shuffled(slice.first + i, data.rows(), key) : slice.first + i;
+  }
+
+  // What a slice's mean is over. Weighed by that, the slices add up to the mean of the whole, however it is
+  // cut.
+  double terms_in(const Dataset& data, const Slice& slice) const {
+    const auto row = [&](int64_t i) { return row_at(data, slice, i); };
+    return static_cast<double>(lacks_labels_ ? objective_.count_labels(data, slice.count, row) : slice.count);
+  }
+
   // This rank's part of the step that starts at `first`.
-  std::vector<Slice> cut(const Pacing& pacing, int64_t epoch, int64_t first) const {
+  std::vector<Slice> cut(const Dataset& data, const Pacing& pacing, int64_t epoch, int64_t first) const {
     const int64_t rows = std::min(pacing.step_rows, pacing.rows - first);
     std::vector<Slice> slices;
     const int64_t end = std::min(rows, (settings_.rank + 1) * pacing.rank_rows);
     for (int64_t done = settings_.rank * pacing.rank_rows; done < end; done += pacing.batch_rows) {
-      const int64_t count = std::min(pacing.batch_rows, end - done);
-      slices.push_back({epoch, first + done, count, static_cast<double>(count) / static_cast<double>(rows)});
+      slices.push_back({epoch, first + done, std::min(pacing.batch_rows, end - done)});
     }
+    if (rows <= std::min(pacing.batch_rows, pacing.rank_rows)) return slices;
+    const double all = std::max(terms_in(data, {epoch, first, rows}), 1.0);
+    for (Slice& slice : slices) slice.weight = terms_in(data, slice) / all;
     return slices;
   }
 
   std::vector<Slice> slices_of(int64_t step) const {
-    return cut(job_.pacing(), step / per_epoch_, step % per_epoch_ * job_.pacing().step_rows);
+    return cut(data_, job_.pacing(), step / per_epoch_, step % per_epoch_ * job_.pacing().step_rows);
   }
 
   Tensors read(const Dataset& data, const Slice& slice) const {
     const ThreadLimit alone(1);
-    const uint64_t key = settings_.seed * 0x9E3779B97F4A7C15 + static_cast<uint64_t>(slice.epoch);
     Ints rows;
-    for (int64_t i = slice.first; i < slice.first + slice.count; ++i)
-      rows.push_back(&data == &data_ ? shuffled(i, data.rows(), key) : i);
+    for (int64_t i = 0; i < slice.count; ++i) rows.push_back(row_at(data, slice, i));
     Tensors batch = objective_.batch_like(slice.count);
     for (Tensor& x : batch) x = allocate_tensor(type_of(x));
     for (size_t column = 0; column + 1 < batch.size(); ++column) data.read(column, rows, batch[column]);
@@ -228,7 +238,7 @@ class Trainer {
   void validate() {
     if (next_.valid()) next_.wait();
     std::vector<double> totals(2);
-    for (const Slice& slice : cut(job_.validation_pacing(), 0, 0)) {
+    for (const Slice& slice : cut(*held_out_, job_.validation_pacing(), 0, 0)) {
       const std::vector<double> scores = job_.score(read(*held_out_, slice)).to_vector<double>();
       std::transform(scores.begin(), scores.end(), totals.begin(), totals.begin(), std::plus());
     }
@@ -253,7 +263,6 @@ class Trainer {
   void save() {
     if (saved_step_ == step_ || !is_leader()) return;
     require_finite_weights();
-    require_writable(checkpoint_, settings_);
     const std::span<Learner> learners = job_.optimizer().learners();
     save_checkpoint(checkpoint_, {learners.data(), learners.size()}, step_, identity_);
     saved_step_ = step_;
@@ -290,6 +299,7 @@ class Trainer {
   Job job_;
   const int64_t per_epoch_;
   const int64_t steps_;
+  bool lacks_labels_ = false;
   int64_t step_ = 0;
   std::optional<int64_t> saved_step_;
   Metadata identity_;
@@ -311,6 +321,10 @@ std::vector<Type> row_types(const Dataset& data, size_t columns) {
   std::vector<Type> types;
   for (size_t column = 0; column < columns; ++column) types.push_back(data.row_type(column));
   return types;
+}
+
+std::string checkpoint_path(const Settings& settings) {
+  return settings.checkpoint.empty() ? settings.output + ".checkpoint" : settings.checkpoint;
 }
 
 void fine_tune(const Settings& settings, Listener& listener) { Trainer(settings, listener).run(); }

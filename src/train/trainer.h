@@ -36,6 +36,8 @@ class Listener {
 std::vector<std::string> column_names(const nn::OnnxModule& model);
 std::vector<Type> row_types(const Dataset& data, size_t columns);
 
+std::string checkpoint_path(const Settings& settings);
+
 /// Fine-tunes a file and writes the result. All that can be checked is checked before the first step.
 void fine_tune(const Settings& settings, Listener& listener);
 

@@ -198,6 +198,11 @@ def different_calls():
     dist.all_reduce(ebb.zeros(2 + RANK))
 
 
+def compiled_step():
+    model = DistributedDataParallel(nn.Linear(2, 1))
+    ebb.compile_step(model, lambda x: model(x).sum(), ebb.optim.SGD(model.parameters()))(ebb.ones(2))
+
+
 def early_exit():
     if RANK == 0:
         dist.barrier()

@@ -50,6 +50,7 @@ def test_without_mpi_the_error_says_what_to_install():
             "different_calls",
             "rank 1 is at all_reduce (sum) of float32[3], but rank 0 is at all_reduce (sum) of float32[2]",
         ),
+        ("compiled_step", "would not average its gradients"),
         ("early_exit", "rank 1 is at exit, but rank 0 is at barrier"),
         ("stall", "rank 0 has waited 0.5 s at barrier"),
     ],

@@ -68,3 +68,31 @@ def test_a_loss_that_chooses_by_a_value_says_so_and_harms_nothing():
     with pytest.raises(ebb.Error, match="a trace cannot read"):
         step(ebb.ones(1, 2))
     assert net.weight.tolist() == before
+
+
+def test_it_follows_buffers_and_groups_that_change_between_steps():
+    net = nn.Linear(1, 1)
+    net.register_buffer("scale", ebb.ones(()))
+    optimizer = ebb.optim.SGD([net.weight], lr=1)
+    step = ebb.compile_step(net, lambda x: net(x).sum() * net.scale, optimizer)
+    weight, bias = net.weight.item(), net.bias.item()
+    step(ebb.ones(1))
+    net.scale = net.scale * 10
+    optimizer.add_param_group({"params": [net.bias]})
+    step(ebb.ones(1))
+    assert (net.weight.item(), net.bias.item()) == pytest.approx((weight - 11, bias - 10))
+    with pytest.raises(TypeError, match="takes tensors, found float"):
+        step(1.0)
+
+
+def test_replacing_a_buffer_inside_is_refused_and_undone():
+    net = nn.Linear(1, 1)
+    net.register_buffer("total", ebb.ones(()))
+
+    def loss(x):
+        net.total = net.total + 1
+        return net(x).sum()
+
+    with pytest.raises(ebb.Error, match="new tensor to the buffer 'total'"):
+        ebb.compile_step(net, loss, ebb.optim.SGD(net.parameters()))(ebb.ones(1))
+    assert net.total.item() == 1

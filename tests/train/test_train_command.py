@@ -156,7 +156,7 @@ def test_every_example_is_seen_once_an_epoch_in_a_new_order(train, tmp_path):
 def test_data_gives_the_same_weights_however_it_is_stored(train, encoder, tmp_path):
     x, target = encoder.arrays.values()
     np.savez_compressed(
-        tmp_path / "compressed.npz", target=target.astype("f4")[:, None], x=x.astype("u1"), extra=[1]
+        tmp_path / "compressed.npz", target=target.astype("f4")[:, None], x=x.astype("u1"), extra=["text"]
     )
     np.savez(tmp_path / "foreign.npz", x=np.asfortranarray(x.astype(">i4")), target=target.astype(">i2"))
     (tmp_path / "shards").mkdir()

@@ -36,6 +36,8 @@ NamedTensors read_npz(const std::string& path, Content content);
 /// Is handed an array of an archive and a reader of its elements. It reads all of them, which tests their
 /// checksum, or none.
 using ArrayVisitor = FunctionRef<void(const StoredArray& array, Reader read)>;
-void for_each_in_npz(const std::string& path, ArrayVisitor visit);
+/// Not even the header is read of an array whose name is not wanted.
+using NameFilter = FunctionRef<bool(const std::string& name)>;
+void for_each_in_npz(const std::string& path, NameFilter is_wanted, ArrayVisitor visit);
 
 }  // namespace ebb::numpy

@@ -68,7 +68,7 @@ void visit_member(zip_t* archive, std::FILE* file, const zip_stat_t& entry, cons
   require(position == header_bytes || read({&extra, 1}) == 0, "it holds more bytes than its shape");
 }
 
-void visit_archive(const std::string& path, ArrayVisitor visit) {
+void visit_archive(const std::string& path, NameFilter is_wanted, ArrayVisitor visit) {
   std::error_code error;
   uint64_t room = std::filesystem::file_size(path, error);
   require(!error, "cannot read it: {}", error.message());
@@ -89,6 +89,7 @@ void visit_archive(const std::string& path, ArrayVisitor visit) {
     if (name.ends_with('/') && entry.size == 0) continue;  // A folder.
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
     require(names.insert(name).second, "two arrays are named {}", quote(name));
+    if (!is_wanted(name)) continue;
     try {
       visit_member(archive.get(), file, entry, name, room, visit);
     } catch (const Error& failure) {
@@ -165,15 +166,16 @@ class ArchiveWriter {
 
 }  // namespace
 
-void for_each_in_npz(const std::string& path, ArrayVisitor visit) try {
-  visit_archive(path, visit);
+void for_each_in_npz(const std::string& path, NameFilter is_wanted, ArrayVisitor visit) try {
+  visit_archive(path, is_wanted, visit);
 } catch (const Error& error) {
   fail("{}: {}", printable(path), error.what());
 }
 
 NamedTensors read_npz(const std::string& path, Content content) {
   NamedTensors tensors;
-  for_each_in_npz(path, [&](const StoredArray& array, Reader read) {
+  const auto all = [](const std::string&) { return true; };
+  for_each_in_npz(path, all, [&](const StoredArray& array, Reader read) {
     tensors.emplace_back(array.name, read_elements(array, read, content));
   });
   return tensors;

@@ -1,8 +1,10 @@
 #include "formats/onnx/patch.h"
 
+#include <filesystem>
 #include <map>
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
+#include <set>
 
 #include "core/arithmetic.h"
 #include "core/atomic_file.h"
@@ -82,24 +84,29 @@ Rope external_fields(const std::string& location, int64_t offset, int64_t length
   return Rope(fields);
 }
 
+/// Visits the tensors that lie in side files.
+void for_each_external(const ModelProto& model, FunctionRef<void(const TensorProto&)> visit) {
+  const auto visit_stored = [&](const TensorProto& proto, const std::string&) {
+    for (const TensorProto& part : proto.sparse_parts) {
+      if (part.external) visit(part);
+    }
+    if (proto.external) visit(proto);
+  };
+  std::unordered_set<const FunctionProto*> unlinked;
+  for (const TensorProto& proto : model.graph.initializers) visit_stored(proto, proto.name);
+  for (const NodeProto& node : model.graph.nodes) for_each_stored(node, unlinked, visit_stored);
+  for (const FunctionProto& function : model.functions) {
+    for (const NodeProto& node : function.body.nodes) for_each_stored(node, unlinked, visit_stored);
+  }
+}
+
 class Patcher {
  public:
   Patcher(const Source& source, const NamedTensors& values) : source_(source) {
     const ModelProto model = source.parse();
-    std::unordered_set<const FunctionProto*> unlinked;
-    const auto carry_node = [&](const NodeProto& node) {
-      for_each_stored(node, unlinked,
-                      [&](const TensorProto& proto, const std::string&) { carry_along(proto); });
-    };
+    for_each_external(model, [&](const TensorProto& proto) { carry_along(proto); });
     std::unordered_map<std::string_view, const TensorProto*> initializers;
-    for (const TensorProto& proto : model.graph.initializers) {
-      carry_along(proto);
-      initializers[proto.name] = &proto;
-    }
-    std::for_each(model.graph.nodes.begin(), model.graph.nodes.end(), carry_node);
-    for (const FunctionProto& function : model.functions) {
-      std::for_each(function.body.nodes.begin(), function.body.nodes.end(), carry_node);
-    }
+    for (const TensorProto& proto : model.graph.initializers) initializers[proto.name] = &proto;
     for (const auto& [name, value] : values) {
       if (!initializers.contains(name)) fail("the model has no initializer {}", quote(name));
       replace(*initializers[name], value);
@@ -122,8 +129,6 @@ class Patcher {
 
  private:
   void carry_along(const TensorProto& proto) {
-    for (const TensorProto& part : proto.sparse_parts) carry_along(part);
-    if (!proto.external) return;
     const auto reader_at = [this, whole = *proto.external](int64_t skip, int64_t length) {
       return source_.reader(ExternalData{whole.location, whole.offset + skip}, length);
     };
@@ -212,6 +217,21 @@ class Patcher {
 
 }  // namespace
 }  // namespace onnx
+
+std::vector<std::string> files_of_model(const std::string& path) try {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  if (!fs::is_regular_file(path, error)) return {path};  // A pipe can be read only once.
+  const fs::path real = fs::canonical(path, error);
+  std::set<std::string> files{path};
+  onnx::for_each_external(onnx::Source(path).parse(), [&](const onnx::TensorProto& proto) {
+    for (fs::path beside : {fs::path(path), real})
+      files.insert(beside.replace_filename(proto.external->location).string());
+  });
+  return {files.begin(), files.end()};
+} catch (const Error& error) {
+  fail("{}: {}", printable(path), error.what());
+}
 
 void write_with_initializers(const std::string& source_path, const NamedTensors& values,
                              const std::string& output_path, int64_t largest_file) {

@@ -2,10 +2,14 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "ebb/tensor.h"
 
 namespace ebb {
+
+/// An ONNX file, and each place where one of its side files may lie.
+std::vector<std::string> files_of_model(const std::string& path);
 
 /// Copies an ONNX file byte for byte, apart from the elements of the named initializers of its main graph.
 /// The values must have those initializers' shapes, and are converted to their dtypes. The two paths may be

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "core/check.h"
+#include "core/visit.h"
 #include "formats/onnx/tensors.h"
 
 namespace ebb::onnx {
@@ -139,11 +140,17 @@ bool is_mask(const TensorProto& proto, const Source& source) {
   if (Shape(proto.dims).numel().value() > kLargestMask) return false;
   const Tensor tensor = Tensor::allocate(dtype, proto.dims);
   read({tensor.bytes(), static_cast<size_t>(tensor.nbytes())});
-  const std::vector<float> values = tensor.to_vector<float>();
-  const auto zeros = std::count(values.begin(), values.end(), 0.0F);
-  const auto ones = std::count(values.begin(), values.end(), 1.0F);
-  if (zeros > 0 && ones > 0 && zeros + ones == std::ssize(values)) return true;
-  return std::any_of(values.begin(), values.end(), [](float x) { return x <= kMasked || !std::isfinite(x); });
+  // No wider copy is made: a memory budget has room for the weights alone.
+  return visit_dtype(dtype, [&]<class T>() {
+    int64_t zeros = 0, ones = 0;
+    for (const T element : std::span<const T>(tensor.data<T>(), tensor.numel())) {
+      const auto x = static_cast<float>(element);
+      if (x <= kMasked || !std::isfinite(x)) return true;
+      zeros += x == 0 ? 1 : 0;
+      ones += x == 1 ? 1 : 0;
+    }
+    return zeros > 0 && ones > 0 && zeros + ones == tensor.numel();
+  });
 }
 
 bool is_trainable(const TensorProto& proto, const Evidence& evidence, const Source& source) {
