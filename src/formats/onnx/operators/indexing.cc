@@ -145,7 +145,7 @@ Items import_unique(const Context& node) {
   const Tensor x = node.has("axis") ? node.input(0) : flatten(node.input(0));
   const int64_t axis = axis_of(x, node.integer("axis", 0));
   const Tensor rows = as_matrix(movedim(x, {axis}, {0}), 1);
-  const Dim count = rows.extent(0);
+  const Dim& count = rows.extent(0);
   const Tensor order = lexical_order(rows);
   const Tensor places = iota(count);
   const Tensor row = index_select(rows, 0, order);

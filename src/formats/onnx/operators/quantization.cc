@@ -58,7 +58,7 @@ Tensor integer_product(const Tensor& a, const Tensor& a_zero, const Tensor& b, c
   require(item_size(a.dtype()) == 1 && item_size(b.dtype()) == 1, "expected 8-bit operands, found {} and {}",
           a.dtype(), b.dtype());
   const int64_t depth_axis = axis_of(b, b.rank() == 1 ? 0 : -2);
-  const Dim depth = b.extent(depth_axis);
+  const Dim& depth = b.extent(depth_axis);
   require(may_equal(a.extent(-1), depth), "cannot multiply {} by {}", a.shape(), b.shape());
   if (Tensor sums = try_integer_matmul(a, a_zero, b, b_zero)) return sums;
   const bool in_stretches = depth.is_static() && depth.value() <= kExactTerms * kMostStretches;
