@@ -17,7 +17,7 @@ Tensor valid_keys(const Tensor& mask, const Tensor& key) {
   if (mask.rank() == 2) return ne(unsqueeze(unsqueeze(mask, 1), 1), 0);
   if (mask.rank() == 3) return ne(unsqueeze(mask, 1), 0);
   require(mask.rank() == 1, "a mask of shape {} is not supported", mask.shape());
-  const Dim batch = key.extent(0);
+  const Dim& batch = key.extent(0);
   const Tensor bounds = cat({mask, zeros({2 * batch - mask.extent(0)}, mask.dtype())});
   const Tensor keys = iota(key.extent(2));
   return logical_and(lt(keys, along(narrow(bounds, 0, 0, batch), 0, 4)),
