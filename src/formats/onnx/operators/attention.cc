@@ -165,7 +165,7 @@ Attention attend(const Tensor& query, const Tensor& key, const Tensor& value, co
 }
 
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved) {
-  const Dim pairs = cosines.extent(-1);
+  const Dim& pairs = cosines.extent(-1);
   const int64_t pair_axis = interleaved ? 4 : 3;
   const Tensor paired =
       unflatten(narrow(x, 3, 0, 2 * pairs), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
