@@ -90,7 +90,8 @@ constexpr Operator kChain{.name = "elementwise",
                           .cost = chain_cost,
                           .kernel = chain_kernel,
                           .strides = like_inputs,
-                          .overwrites = kAllPositions};
+                          .overwrites = kAllPositions,
+                          .writes_strided = has_long_rows};
 
 bool ChainBuilder::accepts(const Operator& op, const Attributes& attrs) {
   return &op == &kCopy ? !attrs.as<CopyAttrs>().row_major : function_of(op).has_value();

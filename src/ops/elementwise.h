@@ -63,6 +63,7 @@ constexpr Operator elementwise(std::string_view name, DTypes dtypes, Derivative 
           .strides = like_inputs,
           .widens_halves = true,
           .overwrites = kAllPositions,
+          .writes_strided = has_long_rows,
           .gradient = derivative.rule,
           .saves_inputs = derivative.inputs,
           .saves_outputs = derivative.outputs,
