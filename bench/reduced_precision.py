@@ -66,7 +66,7 @@ def measure(case: models.Case, threads: int) -> None:
     ours = partial(first_output, ebb.load(case.path, threads, precision="bf16"))
     compare(
         f"{case.name}, {threads} threads, bf16",
-        {"Ebb": ours, "OpenVINO": lambda: theirs(feeds)},
+        {"Ebb": ours, "OpenVINO": lambda: theirs(feeds)[0]},
         expected,
     )
 

@@ -1,6 +1,8 @@
 #include "runtime/work.h"
 
+#include "kernels/sparse_product.h"
 #include "ops/copy.h"
+#include "ops/packed_convolution.h"
 
 namespace ebb {
 namespace {
@@ -25,9 +27,20 @@ double usual_efficiency(const Cost& cost) {
   return cost.flops_saved == 0 ? 0.9 : 0.72;  // Skipped multiplications are paid for with additions.
 }
 
+// After a ReLU about half of an image is zero. Direct convolution skips zeros, at some cost for finding them.
+double share_left_by_zeros(const Step& step) {
+  const auto* own = step.attrs.find<PackedConvolutionAttrs>();
+  if (!own || own->method != kernels::ConvolutionMethod::kDirect ||
+      !kernels::may_skip_zeros(own->weight[0], own->weight[1]))
+    return 1;
+  const Node* source = producer(step.node->inputs[0]);
+  const auto* before = source ? source->attrs.find<PackedConvolutionAttrs>() : nullptr;
+  return before && before->activation.kind == kernels::Activation::kRelu ? 0.75 : 1;
+}
+
 double usual_seconds(const Work& work, const Setting& setting) {
-  constexpr double kSetUp = 25;      // A kernel's fixed cost, in calls of the smallest one.
-  constexpr double kUnhidden = 0.6;  // Weights are fetched during the arithmetic, but only in part.
+  constexpr double kSetUp = 25;       // A kernel's fixed cost, in calls of the smallest one.
+  constexpr double kUnhidden = 0.45;  // Weights are fetched during the arithmetic, but only in part.
   const double arithmetic = arithmetic_seconds(work, setting) / work.efficiency;
   const double weights = weight_seconds(work, setting);
   return kSetUp * setting.machine.call_seconds + std::max(arithmetic, weights) +
@@ -86,6 +99,7 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   for (const Step& step : plan.steps) {
     const Cost cost = cost_of(step);
     setting.working_set += works.emplace_back(cost).weight_bytes;
+    works.back().flops *= share_left_by_zeros(step);
     if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
   }
   report.copied_bytes = copied.value();
