@@ -56,6 +56,7 @@ class Rewriter {
 
  private:
   bool forward(Tensor& x) const {
+    if (replacements_.empty()) return false;  // In a long graph, each look at a value is a cache miss.
     const auto found = replacements_.find(value_of(x));
     if (found != replacements_.end()) x = found->second;
     return found != replacements_.end();
@@ -93,8 +94,8 @@ class Rewriter {
 
 }  // namespace
 
+// Tracers count uses as they go. Dead nodes can make those too high, which only holds back a fusion.
 void rewrite(Graph& graph, Rule rule) {
-  remove_dead_code(graph);
   if (Rewriter(graph).run(rule)) remove_dead_code(graph);
 }
 

@@ -68,9 +68,12 @@ double viewing_time(const Tensor& x, int64_t run, const SplitSqueezeAttrs& attrs
   const double dense = kStep + moving + static_cast<double>(elements * width) * kCachedByte;
   const auto& readers = attrs.readers;
   const int64_t last_axis = x.rank() - (attrs.axis == x.rank() - 1 ? 2 : 1);
-  const int64_t movers = readers.moving + (x.size(last_axis) > 1 ? readers.multiplying : 0);
-  return static_cast<double>(movers) * moving + static_cast<double>(readers.computing) * computing +
-         static_cast<double>(readers.dense) * dense;
+  // A product repacks anyway, and loses only the part of each cache line that belongs to other pieces.
+  const double spread = x.size(last_axis) > 1
+                            ? std::min(1.0, static_cast<double>(std::abs(x.stride(last_axis)) * width) / 64)
+                            : 0;
+  return (static_cast<double>(readers.moving) + static_cast<double>(readers.multiplying) * spread) * moving +
+         static_cast<double>(readers.computing) * computing + static_cast<double>(readers.dense) * dense;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "formats/onnx_export/conversion.h"
 #include "formats/onnx_export/decompose.h"
 #include "formats/onnx_export/embedding.h"
+#include "graph/rewrite.h"
 
 namespace ebb::onnx_export {
 namespace {
@@ -34,6 +35,7 @@ Name Conversion::range(const Dim& start, const Dim& length, int64_t step) const 
 }
 
 void write_model(Graph graph, const NamedTensors& named, const std::string& path) {
+  remove_dead_code(graph);
   spell_out_embeddings(graph);
   decompose(graph);
   Writer writer(graph, named);

@@ -1,9 +1,11 @@
 #include "graph/passes/passes.h"
+#include "graph/rewrite.h"
 
 namespace ebb {
 
 void recognize_composites(Graph& graph) {
   // Tidy up, so that patterns have few spellings.
+  remove_dead_code(graph);
   simplify_views(graph);
   remove_identities(graph);
   merge_common_code(graph);
@@ -17,6 +19,7 @@ void recognize_composites(Graph& graph) {
 }
 
 void optimize_step(Graph& graph) {
+  remove_dead_code(graph);
   simplify_views(graph);
   remove_identities(graph);
   merge_common_code(graph);
