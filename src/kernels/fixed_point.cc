@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <type_traits>
 
 #undef HWY_TARGET_INCLUDE
@@ -79,7 +80,10 @@ HWY_INLINE uint32_t hash_vectors(D d, const uint32_t* words, int64_t first, int6
     total = hn::Add(total, hn::Xor(hash, hn::ShiftRight<13>(hash)));
     position = hn::Add(position, hn::Set(d, static_cast<uint32_t>(lanes)));
   }
-  return hn::GetLane(hn::SumOfLanes(d, total));
+  // Highway's sum of lanes is signed on AVX-512, where wrapping is undefined.
+  uint32_t parts[hn::MaxLanes(D())];
+  hn::StoreU(total, d, parts);
+  return std::accumulate(parts, parts + lanes, uint32_t{0});
 }
 
 uint32_t hash_all(const uint32_t* words, int64_t first, int64_t count) {

@@ -304,7 +304,9 @@ Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement)
 
 Tensor dropout(const Tensor& x, double p, bool training) {
   require(p >= 0 && p <= 1, "dropout: the probability must be between 0 and 1, not {}", p);
-  return training && p > 0 ? apply(kDropout, {x, next_random_key()}, DropoutAttrs{p}) : x;
+  // Not `?:`, inside which GCC 12 ends the life of this braced list too early.
+  if (!training || p == 0) return x;
+  return apply(kDropout, {x, next_random_key()}, DropoutAttrs{p});
 }
 
 const Tensor& uniform_(const Tensor& x, double from, double to) {
