@@ -15,29 +15,19 @@ set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # No contraction: a fused multiply-add happens where the code says so, and nowhere else.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+# A parent project that names no build type still gets fast kernels.
+add_compile_options($<$<CONFIG:>:-O2>)
 if(EBB_SANITIZE)
   add_compile_options(-fsanitize=${EBB_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=${EBB_SANITIZE})
 endif()
 
 include(cmake/Dependencies.cmake)
-
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
-add_library(ebb STATIC ${sources})
-add_library(ebb::ebb ALIAS ebb)
-target_compile_features(ebb PUBLIC cxx_std_20)
-target_include_directories(ebb PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> PRIVATE src)
-target_include_directories(ebb SYSTEM PRIVATE ${EBB_HEADER_ONLY_DIRS})
-target_link_libraries(ebb PRIVATE fmt::fmt Threads::Threads ${ZIP_LIBRARY} ZLIB::ZLIB)
-if(EBB_SANITIZE)
-  target_link_libraries(ebb PRIVATE hwy)  # Sanitizers turn on Highway's assertions.
-endif()
-# Highway builds every kernel for the baseline, AVX2, AVX-512 and NEON, and for nothing else.
-target_compile_definitions(ebb PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+include(cmake/Libraries.cmake)
 
 # The library with its private headers, for the fronts and the tests.
 add_library(ebb_internal INTERFACE)

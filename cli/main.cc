@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "core/check.h"
+#include "ebb/system.h"
 #include "ops/split_squeeze.h"
 #include "runtime/report/text.h"
 
@@ -39,7 +40,10 @@ std::string not_negative(const std::string& text) {
 class Parser {
  public:
   Parser() {
-    app_.set_version_flag("--version", "ebb " EBB_VERSION);
+    app_.set_version_flag("--version", [] {
+      return fmt::format("ebb {} ({}, {} thread{})", version(), instruction_set(), get_num_threads(),
+                         get_num_threads() == 1 ? "" : "s");
+    });
     app_.require_subcommand(0, 1);
 
     CLI::App& running = add_command("run", "Run a model", run);

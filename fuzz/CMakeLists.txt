@@ -17,7 +17,8 @@ target_compile_options(ebb_fuzzed PUBLIC ${sanitizers} -fsanitize=fuzzer-no-link
 # Clang reports the use that GCC 12's std::stable_sort makes of a deprecated function.
 target_compile_options(ebb_fuzzed PRIVATE -Wno-deprecated-declarations)
 target_link_options(ebb_fuzzed PUBLIC ${sanitizers} -fsanitize=fuzzer)
-target_compile_definitions(ebb_fuzzed PRIVATE EBB_SANITIZE_ADDRESS HWY_COMPILE_ONLY_SCALAR)
+target_compile_definitions(ebb_fuzzed PRIVATE EBB_SANITIZE_ADDRESS HWY_COMPILE_ONLY_SCALAR
+  EBB_VERSION="${PROJECT_VERSION}")
 target_include_directories(ebb_fuzzed PUBLIC ../include ../src)
 target_include_directories(ebb_fuzzed SYSTEM PUBLIC ${EBB_HEADER_ONLY_DIRS})
 target_link_libraries(ebb_fuzzed PUBLIC hwy fmt::fmt Threads::Threads ${ZIP_LIBRARY} ZLIB::ZLIB)

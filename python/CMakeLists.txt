@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_ebb NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_ebb PRIVATE ebb_internal Python::NumPy)
+target_link_options(_ebb PRIVATE LINKER:--exclude-libs,ALL)
 
 # The build folder holds a working package: the module, and links to the Python sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ebb)

@@ -7,6 +7,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// Whether operators called on this thread are recorded for backward.
@@ -88,3 +90,5 @@ struct Function {
 
 }  // namespace autograd
 }  // namespace ebb
+
+#pragma GCC visibility pop

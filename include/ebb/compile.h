@@ -8,6 +8,8 @@
 #include "ebb/model.h"
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 // Turning eager code into a graph, by calling it once on tensors that have shapes but no elements. The
 // examples give only dtypes and shapes. Code that reads a value, or writes to a tensor that it did not
 // compute, is refused.
@@ -38,3 +40,5 @@ void export_onnx(nn::Module& module, TensorList examples, const std::string& pat
                  const TraceOptions& trace = {});
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 #include <span>
 #include <utility>
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// A read-only sequence as a parameter: takes a vector, a span or a braced list, and owns nothing.
@@ -152,3 +154,5 @@ using Ints = SmallVector<int64_t, 6>;
 using IntList = List<int64_t>;
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

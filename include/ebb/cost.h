@@ -7,6 +7,8 @@
 
 #include "ebb/model.h"
 
+#pragma GCC visibility push(default)
+
 // What a model will take, without running it. docs/cost.md defines each figure.
 namespace ebb {
 
@@ -61,3 +63,5 @@ std::string to_string(const CostReport& report);
 std::string to_json(const CostReport& report);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "ebb/containers.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 namespace detail {
@@ -92,3 +94,5 @@ std::string to_string(const Dim& dim);
 std::string to_string(const Shape& shape);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

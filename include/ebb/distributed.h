@@ -6,6 +6,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Several processes that work together, over Open MPI. Every rank must make the same calls in the same order.
 namespace ebb::distributed {
 
@@ -73,3 +75,5 @@ std::vector<int64_t> shard(int64_t count, int rank, int world_size, std::optiona
                            bool drop_last);
 
 }  // namespace ebb::distributed
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include <string_view>
 #include <type_traits>
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 enum class DType : uint8_t {
@@ -70,3 +72,5 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

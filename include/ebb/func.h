@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Transforms of functions on tensors. They nest in any order.
 namespace ebb::func {
 
@@ -33,3 +35,5 @@ struct Gradients {
 Gradients grad(const Function& function, TensorList inputs);
 
 }  // namespace ebb::func
+
+#pragma GCC visibility pop

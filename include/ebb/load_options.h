@@ -4,6 +4,8 @@
 
 #include "ebb/ops/view.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// What a float32 model's products and convolutions multiply in.
@@ -24,3 +26,5 @@ struct LoadOptions {
 };
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

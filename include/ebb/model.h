@@ -11,6 +11,8 @@
 #include "ebb/load_options.h"
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 namespace detail {
@@ -27,11 +29,6 @@ struct TensorInfo {
 struct RunOptions {
   /// Asked between operators, on the calling thread. Once it answers true, the run throws Cancelled.
   std::function<bool()> cancelled;
-};
-
-class Cancelled : public Error {
- public:
-  Cancelled() : Error("the run was cancelled") {}
 };
 
 /// A loaded model. It is immutable: copies share it, and any number of threads may run it at once.
@@ -61,3 +58,5 @@ Model load(const std::string& path, const LoadOptions& options = {});
 Model load(std::span<const std::byte> bytes, const LoadOptions& options = {});
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Optimisers and learning-rate schedules, with PyTorch's formulas, defaults and names of state.
 namespace ebb::optim {
 
@@ -164,3 +166,5 @@ class LRScheduler {
 };
 
 }  // namespace ebb::optim
+
+#pragma GCC visibility pop

@@ -7,6 +7,8 @@
 
 #include "ebb/cost.h"
 
+#pragma GCC visibility push(default)
+
 // Where the time went. docs/cost.md defines each figure.
 namespace ebb {
 
@@ -72,3 +74,5 @@ std::string to_trace(const Profile& profile);
 std::string to_html(const Profile& profile);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Layers whose backward rebuilds activations instead of storing them. ebb/nn/reversible.h has them as
 // modules.
 namespace ebb {
@@ -45,3 +47,5 @@ Tensor reversible(const Tensor& x, std::vector<Branch> branches, const Reversibl
 Tensor reversible_inverse(const Tensor& y, List<Branch> branches, int64_t split_dim = -1);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Named tensors in the safetensors format, which is how a state dict is stored.
 namespace ebb {
 
@@ -19,3 +21,5 @@ NamedTensors load_safetensors(const std::string& path, Metadata* metadata = null
 bool is_safetensors(const std::string& path);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "ebb/dim.h"
 #include "ebb/dtype.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// A number as an argument. It has a kind (bool, integer or floating) but adopts a tensor's precision.
@@ -30,3 +32,5 @@ class Scalar {
 };
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

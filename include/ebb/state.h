@@ -2,6 +2,8 @@
 
 #include "ebb/model.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// A decoder's key-value cache, which one caller owns. The model itself stays as it is, and may serve many
@@ -31,3 +33,5 @@ class State {
 };
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -2,7 +2,12 @@
 
 #include <string_view>
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
+
+/// Such as "0.1.0".
+std::string_view version();
 
 /// The threads that operators use. The default is what CPU affinity and cgroup quotas allow.
 int get_num_threads();
@@ -15,3 +20,5 @@ std::string_view instruction_set();
 void release_memory();
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

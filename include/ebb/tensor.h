@@ -11,6 +11,8 @@
 #include "ebb/dtype.h"
 #include "ebb/error.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// Not part of the API: visible only so that Tensor's accessors can be inline.
@@ -147,3 +149,5 @@ using TensorList = List<Tensor>;
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// A training step, with forward, backward and update traced into one graph and planned in one arena.
@@ -33,3 +35,5 @@ class CompiledStep {
 };
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

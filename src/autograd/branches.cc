@@ -14,8 +14,8 @@ template <class Body>
 auto blaming(size_t index, const Body& body) {
   try {
     return body();
-  } catch (const Error& error) {
-    fail("{}: {}", branch_name(index), error.what());
+  } catch (const Error&) {
+    rethrow_within(branch_name(index));
   }
 }
 

@@ -25,7 +25,9 @@ constexpr int64_t kLarge = 32 << 10;
 constexpr int64_t kHugePage = 2 << 20;
 constexpr int64_t kSegment = 64 << 20;
 
-[[noreturn]] void out_of_memory(int64_t bytes) { fail("out of memory: cannot allocate {} bytes", bytes); }
+[[noreturn]] void out_of_memory(int64_t bytes) {
+  throw OutOfMemory(fmt::format("out of memory: cannot allocate {} bytes", bytes));
+}
 
 // `bytes` is a multiple of the page size.
 std::byte* map_pages(int64_t bytes) {

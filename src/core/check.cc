@@ -46,6 +46,17 @@ std::string quote(std::string_view text) {
 
 void throw_error(fmt::string_view format, fmt::format_args args) { throw Error(fmt::vformat(format, args)); }
 
+void rethrow_within(std::string_view context) {
+  try {
+    throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (Error& error) {
+    error = Error(fmt::format("{}: {}", context, error.what()));
+    throw;
+  }
+}
+
 }  // namespace ebb
 
 // Clang spells this symbol differently from GCC, so it does not find the one in the system's libfmt.

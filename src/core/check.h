@@ -36,6 +36,9 @@ void require(bool condition, fmt::format_string<const Args&...> format, const Ar
   }
 }
 
+/// In a handler of Error: throws it on, keeping its class, with "`context`: " before its message.
+[[noreturn]] void rethrow_within(std::string_view context);
+
 /// Lets fmt print a type through its `to_string`.
 struct FormatAsString {
   static constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }

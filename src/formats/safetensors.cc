@@ -217,8 +217,8 @@ NamedTensors load_safetensors(const std::string& path, Metadata* metadata) try {
     make_native(bytes_in(x), array);
   }
   return tensors;
-} catch (const Error& error) {
-  fail("{}: {}", printable(path), error.what());
+} catch (const Error&) {
+  rethrow_within(printable(path));
 }
 
 bool is_safetensors(const std::string& path) try {

@@ -157,11 +157,9 @@ Plan make_plan(const Stage& stage, TensorList actual, const Bindings& bindings) 
 void blaming(const Node* node, FunctionRef<void()> work) {
   try {
     work();
-  } catch (const Cancelled&) {
-    throw;
-  } catch (const Error& error) {
+  } catch (const Error&) {
     if (!node) throw;
-    fail("{}: {}", describe(*node), error.what());
+    rethrow_within(describe(*node));
   }
 }
 

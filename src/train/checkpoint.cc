@@ -106,8 +106,8 @@ void save_checkpoint(const std::string& path, List<Learner> learners, int64_t st
 
 int64_t load_checkpoint(const std::string& path, std::span<Learner> learners, const Metadata& identity) try {
   return read_checkpoint(path, learners, identity);
-} catch (const Error& error) {
-  fail("cannot resume from {}: {}", printable(path), error.what());
+} catch (const Error&) {
+  rethrow_within(fmt::format("cannot resume from {}", printable(path)));
 }
 
 }  // namespace ebb::train

@@ -95,8 +95,8 @@ void Dataset::add_shard(const std::string& path, const std::vector<std::string>&
               "array {} has rows of {}, but in {} they are {}", quote(array.name), to_string(here),
               printable(shards_[0].path), to_string(first));
     }
-  } catch (const Error& error) {
-    fail("{}: {}", printable(path), error.what());
+  } catch (const Error&) {
+    rethrow_within(printable(path));
   }
   shard.end += shard.columns[0].sizes[0];
   shards_.push_back(std::move(shard));
@@ -177,8 +177,8 @@ void Dataset::read(size_t column, IntList rows, const Tensor& destination) const
       // A folder may hold more files than can be open at once.
       if (std::exchange(open_shard, &shard) != &shard && !shard.is_unpacked[column]) file.emplace(shard.path);
       (shard.is_unpacked[column] ? *unpacked_ : *file).read(offset, bytes_in(stored));
-    } catch (const Error& error) {
-      fail("{}: {}", printable(shard.path), error.what());
+    } catch (const Error&) {
+      rethrow_within(printable(shard.path));
     }
     make_native(bytes_in(stored), array);
     if (const std::optional<double> value = first_outside(stored, destination.dtype())) {

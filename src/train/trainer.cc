@@ -151,8 +151,8 @@ class Trainer {
       objective_.check_rows(data);
       objective_.check_targets(data);
       lacks_labels_ |= objective_.lacks_labels(data);
-    } catch (const Error& error) {
-      fail("{}: {}", printable(path), error.what());
+    } catch (const Error&) {
+      rethrow_within(printable(path));
     }
   }
 

@@ -3,6 +3,8 @@
 #include "ebb/distributed.h"
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn::parallel {
 
 /// Trains one module on every rank: backward leaves each parameter with the mean of the ranks' gradients.
@@ -45,3 +47,5 @@ class DistributedDataParallel : public Module {
 };
 
 }  // namespace ebb::nn::parallel
+
+#pragma GCC visibility pop

@@ -3,6 +3,8 @@
 #include "ebb/nn/functional.h"
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 /// A function without settings, as a module.
@@ -92,3 +94,5 @@ struct PReLU : Layer<PReLUOptions> {
 };
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

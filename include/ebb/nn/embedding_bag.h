@@ -5,6 +5,8 @@
 
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 struct EmbeddingBagOptions {
@@ -34,3 +36,5 @@ struct EmbeddingBag : Layer<EmbeddingBagOptions> {
 void require_table_grad(const Tensor& table);
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

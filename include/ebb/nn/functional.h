@@ -6,6 +6,8 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/normalization.h"
 
+#pragma GCC visibility push(default)
+
 // What PyTorch keeps in nn.functional and is not an operator of its own: losses and rarer activations.
 namespace ebb::nn::functional {
 
@@ -51,3 +53,5 @@ Tensor ctc_loss(const Tensor& log_probs, const Tensor& targets, const Tensor& in
                 bool zero_infinity = false);
 
 }  // namespace ebb::nn::functional
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Each function overwrites x, unseen by autograd.
 namespace ebb::nn::init {
 
@@ -30,3 +32,5 @@ void kaiming_normal_(const Tensor& x, double a = 0, std::string_view mode = "fan
 void orthogonal_(const Tensor& x, double gain = 1);
 
 }  // namespace ebb::nn::init
+
+#pragma GCC visibility pop

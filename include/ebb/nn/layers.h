@@ -4,6 +4,8 @@
 
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 struct Identity : Module {
@@ -126,3 +128,5 @@ using BatchNorm2d = BatchNorm<2>;
 using BatchNorm3d = BatchNorm<3>;
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

@@ -9,6 +9,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 class Module;
@@ -145,3 +147,5 @@ struct PerAxis : Ints {
 };
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 /// An ONNX file as a module, which `call` runs on the graph's inputs in order. Its parameters are the
@@ -14,3 +16,5 @@ namespace ebb::nn {
 ModulePtr from_onnx(const std::string& path, const std::vector<std::string>& freeze = {});
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

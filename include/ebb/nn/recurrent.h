@@ -4,6 +4,8 @@
 
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 /// Sequences of unequal length without their padding: step by step, longest sequence first.
@@ -89,3 +91,5 @@ using GRUCell = RecurrentCell<RecurrentKind::kGru>;
 using LSTMCell = RecurrentCell<RecurrentKind::kLstm>;
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 #include "ebb/nn/module.h"
 #include "ebb/reversible.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 /// What a reversible block and a sequence of them share. The input holds both streams along `split_dim`.
@@ -59,3 +61,5 @@ class ReversibleSequence : public Reversible {
 };
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "ebb/nn/module.h"
 #include "ebb/ops/spatial.h"
 
+#pragma GCC visibility push(default)
+
 // Convolution, pooling and resizing as modules.
 namespace ebb::nn {
 
@@ -119,3 +121,5 @@ struct Upsample : Layer<UpsampleOptions> {
 };
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "ebb/nn/module.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn {
 
 /// What a query may not see. A boolean mask is true where attention is forbidden; a floating one is added
@@ -72,3 +74,5 @@ struct TransformerDecoder : Module {
 };
 
 }  // namespace ebb::nn
+
+#pragma GCC visibility pop

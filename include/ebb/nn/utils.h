@@ -2,6 +2,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb::nn::utils {
 
 /// Scales the gradients so that their joint norm is at most `max_norm`, and returns the norm that they had.
@@ -10,3 +12,5 @@ Tensor clip_grad_norm_(TensorList parameters, double max_norm, double norm_type 
 void clip_grad_value_(TensorList parameters, double clip_value);
 
 }  // namespace ebb::nn::utils
+
+#pragma GCC visibility pop

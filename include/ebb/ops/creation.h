@@ -5,6 +5,8 @@
 #include "ebb/scalar.h"
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// Without a dtype, numbers give bool, int64 or float32 by their kind.
@@ -19,3 +21,5 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step = 1,
 Tensor eye(const Dim& rows, const Dim& columns, DType dtype = DType::kFloat32);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 #include "ebb/scalar.h"
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Elementwise operators, with PyTorch's broadcasting and type promotion.
 namespace ebb {
 
@@ -156,3 +158,5 @@ Tensor operator/(const A& a, const B& b) {
 }
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -6,6 +6,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Lookups in a table of shape [rows, width]. Ids are int32 or int64, in [0, rows). A uint8 table is one that
 // `quantize_rows` made, and gives float32.
 namespace ebb {
@@ -48,3 +50,5 @@ bool is_sparse(const Tensor& x);
 Tensor to_dense(const Tensor& x);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

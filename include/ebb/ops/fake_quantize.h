@@ -2,6 +2,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Rounding as a quantised model will, for training. Gradients pass straight through, except where a value is
 // clipped.
 namespace ebb {
@@ -16,3 +18,5 @@ Tensor fake_quantize_per_channel_affine(const Tensor& x, const Tensor& scale, co
 Tensor fake_quantize_half(const Tensor& x);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

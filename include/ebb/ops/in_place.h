@@ -5,6 +5,8 @@
 
 #include "ebb/ops/elementwise.h"
 
+#pragma GCC visibility push(default)
+
 // Operators that change a tensor, and return it. Autograd follows them, through views too, and a source may
 // overlap its destination. They refuse read-only memory, an expanded tensor and, while gradients are
 // enabled, a leaf that requires them.
@@ -25,3 +27,5 @@ const Tensor& div_(const Tensor& x, const Operand& other);
 const Tensor& update_(std::string_view name, const Tensor& x, const std::function<Tensor()>& compute);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

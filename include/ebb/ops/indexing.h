@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Indices are int32 or int64. A negative one counts from the end, and one out of range is an error.
 namespace ebb {
 
@@ -32,3 +34,5 @@ Tensor searchsorted(const Tensor& sorted, const Tensor& values, bool out_int32 =
 Tensor bucketize(const Tensor& x, const Tensor& boundaries, bool out_int32 = false, bool right = false);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -5,6 +5,8 @@
 #include "ebb/scalar.h"
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Operators that copy elements into a new arrangement.
 namespace ebb {
 
@@ -26,3 +28,5 @@ Tensor tril(const Tensor& x, const Dim& diagonal = 0);
 Tensor triu(const Tensor& x, const Dim& diagonal = 0);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -2,6 +2,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 Tensor softmax(const Tensor& x, int64_t dim);
@@ -18,3 +20,5 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
                   double momentum = 0.1, double eps = 1e-5);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

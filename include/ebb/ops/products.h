@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 namespace ebb {
 
 /// NumPy's matmul: leading axes broadcast, and either operand may be a vector.
@@ -20,3 +22,5 @@ Tensor scaled_dot_product_attention(const Tensor& query, const Tensor& key, cons
                                     bool enable_gqa = false);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

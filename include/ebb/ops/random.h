@@ -2,6 +2,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Random numbers depend on the seed and on the order of calls, and never on the number of threads. A traced
 // graph draws new ones on each run.
 namespace ebb {
@@ -28,3 +30,5 @@ const Tensor& uniform_(const Tensor& x, double from = 0, double to = 1);
 const Tensor& normal_(const Tensor& x, double mean = 0, double std = 1);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

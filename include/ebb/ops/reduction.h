@@ -5,6 +5,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Reductions and scans. Empty `dims` means every axis.
 namespace ebb {
 
@@ -33,3 +35,5 @@ Tensor cumsum(const Tensor& x, int64_t dim);
 Tensor cumprod(const Tensor& x, int64_t dim);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

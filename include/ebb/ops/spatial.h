@@ -6,6 +6,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Convolution, pooling and resizing of [batch, channels, spatial...], with PyTorch's meanings. Except in
 // `interpolate` the batch axis may be left out. A list holds one value per spatial axis, or one for all.
 namespace ebb {
@@ -80,3 +82,5 @@ Tensor interpolate(const Tensor& x, const Shape& size, List<double> scale_factor
                    bool recompute_scale_factor = false, bool antialias = false);
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

@@ -4,6 +4,8 @@
 
 #include "ebb/tensor.h"
 
+#pragma GCC visibility push(default)
+
 // Operators that return views: they move no elements.
 namespace ebb {
 
@@ -34,3 +36,5 @@ Tensors unbind(const Tensor& x, int64_t dim = 0);
 enum class SplitMode : uint8_t { kAuto, kView, kCopy };
 
 }  // namespace ebb
+
+#pragma GCC visibility pop

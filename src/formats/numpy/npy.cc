@@ -218,8 +218,8 @@ Tensor read_npy(const std::string& path, Content content) try {
   };
   return decode(read, S_ISREG(status.st_mode) ? status.st_size : std::numeric_limits<int64_t>::max(),
                 content);
-} catch (const Error& error) {
-  fail("{}: {}", printable(path), error.what());
+} catch (const Error&) {
+  rethrow_within(printable(path));
 }
 
 }  // namespace ebb::numpy

@@ -92,8 +92,8 @@ void visit_archive(const std::string& path, NameFilter is_wanted, ArrayVisitor v
     if (!is_wanted(name)) continue;
     try {
       visit_member(archive.get(), file, entry, name, room, visit);
-    } catch (const Error& failure) {
-      fail("array {}: {}", quote(name), failure.what());
+    } catch (const Error&) {
+      rethrow_within(fmt::format("array {}", quote(name)));
     }
   }
 }
@@ -168,8 +168,8 @@ class ArchiveWriter {
 
 void for_each_in_npz(const std::string& path, NameFilter is_wanted, ArrayVisitor visit) try {
   visit_archive(path, is_wanted, visit);
-} catch (const Error& error) {
-  fail("{}: {}", printable(path), error.what());
+} catch (const Error&) {
+  rethrow_within(printable(path));
 }
 
 NamedTensors read_npz(const std::string& path, Content content) {

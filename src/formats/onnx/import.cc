@@ -18,8 +18,8 @@ DType declared_dtype(std::string_view role, const ValueInfoProto& info) {
   try {
     require(info.kind == "tensor", "its type is {}; a model's inputs and outputs must be tensors", info.kind);
     return dtype_from(info.element_type);
-  } catch (const Error& error) {
-    fail("{} {}: {}", role, quote(info.name), error.what());
+  } catch (const Error&) {
+    rethrow_within(fmt::format("{} {}", role, quote(info.name)));
   }
 }
 
@@ -200,8 +200,8 @@ Graph import_from(const Source& source, std::vector<Initializer>* parameters = n
 Graph import_file(const std::string& path, std::vector<Initializer>* parameters = nullptr) {
   try {
     return import_from(Source(path), parameters);
-  } catch (const Error& error) {
-    fail("{}: {}", printable(path), error.what());
+  } catch (const Error&) {
+    rethrow_within(printable(path));
   }
 }
 

@@ -9,8 +9,8 @@ Model load(const std::string& path, const LoadOptions& options) {
   Graph graph = import_onnx(path);
   try {
     return make_model(std::move(graph), options);
-  } catch (const Error& error) {
-    fail("{}: {}", printable(path), error.what());
+  } catch (const Error&) {
+    rethrow_within(printable(path));
   }
 }
 

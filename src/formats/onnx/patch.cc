@@ -229,8 +229,8 @@ std::vector<std::string> files_of_model(const std::string& path) try {
       files.insert(beside.replace_filename(proto.external->location).string());
   });
   return {files.begin(), files.end()};
-} catch (const Error& error) {
-  fail("{}: {}", printable(path), error.what());
+} catch (const Error&) {
+  rethrow_within(printable(path));
 }
 
 void write_with_initializers(const std::string& source_path, const NamedTensors& values,
@@ -238,8 +238,8 @@ void write_with_initializers(const std::string& source_path, const NamedTensors&
   try {
     const onnx::Source source(source_path);
     onnx::Patcher(source, values).write(output_path, largest_file);
-  } catch (const Error& error) {
-    fail("copying {}: {}", printable(source_path), error.what());
+  } catch (const Error&) {
+    rethrow_within(fmt::format("copying {}", printable(source_path)));
   } catch (const protozero::exception&) {
     fail("{} changed while it was copied", printable(source_path));
   }

@@ -109,8 +109,8 @@ ByteReader Source::reader(const ExternalData& external, int64_t length) const {
   return [path = path.string(), offset = external.offset, name](std::span<std::byte> destination) {
     try {
       InputFile(path).read(offset, destination);
-    } catch (const Error& failure) {
-      fail("side file {}: {}", name, failure.what());
+    } catch (const Error&) {
+      rethrow_within(fmt::format("side file {}", name));
     }
   };
 }

@@ -164,8 +164,8 @@ Item import_tensor(const TensorProto& proto, const std::string& name, const Sour
     const Item values = import_dense(proto.sparse_parts[0], name, source, tracer);
     const Item indices = import_dense(proto.sparse_parts[1], name + ".indices", source, tracer);
     return {densify(proto.dims, values.tensor, indices.tensor), values.bits};
-  } catch (const Error& error) {
-    fail("tensor {}: {}", quote(name), error.what());
+  } catch (const Error&) {
+    rethrow_within(fmt::format("tensor {}", quote(name)));
   }
 }
 

@@ -168,8 +168,8 @@ std::vector<const TensorProto*> find_trainable(const GraphProto& graph, const So
   for (const TensorProto& proto : graph.initializers) {
     try {
       if (is_trainable(proto, survey.of(proto.name), source)) found.push_back(&proto);
-    } catch (const Error& error) {
-      fail("tensor {}: {}", quote(proto.name), error.what());
+    } catch (const Error&) {
+      rethrow_within(fmt::format("tensor {}", quote(proto.name)));
     }
   }
   return found;

@@ -76,8 +76,8 @@ void walk_node(const NodeProto& node, Scope& scope) {
   Items results;
   try {
     results = convert_or_defer(node, scope);
-  } catch (const Error& error) {
-    fail("{}: {}", describe(node), error.what());
+  } catch (const Error&) {
+    rethrow_within(describe(node));
   }
   for (size_t index = 0; index < results.size(); ++index) {
     const std::string& name = node.outputs[index];
