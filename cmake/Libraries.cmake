@@ -35,3 +35,10 @@ foreach(target ebb ebb_shared)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_link_libraries(${target} PRIVATE ${EBB_DEPENDENCIES})
 endforeach()
+
+# The C API, and whatever it reaches in the static library.
+add_ebb_library(ebb_inference inference ebb-inference SHARED
+  "$<FILTER:$<TARGET_OBJECTS:ebb_objects>,INCLUDE,ebb_objects.dir/(\\./)?src/capi/>")
+export_only(ebb_inference ebb-inference.map)
+set_property(TARGET ebb_inference PROPERTY SOVERSION ${PROJECT_VERSION_MAJOR})  # The C API only ever grows.
+target_link_libraries(ebb_inference PRIVATE ebb)

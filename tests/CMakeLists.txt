@@ -17,7 +17,7 @@ function(add_test_per_instruction_set name)
 endfunction()
 
 # One program per layer, such as test_kernels.
-foreach(layer core kernels ops autograd graph runtime formats nn optim train)
+foreach(layer core kernels ops autograd graph runtime formats capi service nn optim train)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${layer}/*.cc)
   if(sources)
     add_executable(test_${layer} ${sources})

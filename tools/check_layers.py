@@ -14,6 +14,7 @@ LAYERS = [
     "graph",
     "runtime",
     "formats",
+    "capi",
     "nn",
     "optim",
     "distributed",
@@ -33,6 +34,7 @@ PUBLIC = {
     "profile": "runtime",
     "numpy": "formats",
     "safetensors": "formats",
+    "c_api": "capi",
     "compile": "nn",
     "ebb": LAYERS[-1],
 }
@@ -54,7 +56,7 @@ def violations(name: str, text: str) -> Iterator[str]:
         return
     for bracket, included in INCLUDE.findall(text):
         layer = layer_of(included)
-        is_standard = bracket == "<" and "." not in included
+        is_standard = bracket == "<" and ("." not in included or included in ("stddef.h", "stdint.h"))
         if name.startswith("ebb/") and not (is_standard or included.startswith("ebb/")):
             yield f"{name} is public, but includes {included}"
         elif bracket == '"' and layer is None:

@@ -16,7 +16,8 @@ void set_num_threads(int count);
 /// The kernels in use: "baseline", "avx2", "avx512" or "neon". The variable EBB_ISA forces one.
 std::string_view instruction_set();
 
-/// Gives the system back the freed tensor memory that Ebb keeps for reuse.
+/// Gives the system back what is kept only for speed: the plans and arenas that no run is using, freed
+/// tensors, and malloc's free pages. Any thread may call it at any time.
 void release_memory();
 
 }  // namespace ebb

@@ -34,6 +34,7 @@ from ebb._reports import *
 from ebb._shapes import *
 from ebb._statistics import *
 from ebb._types import Error as Error
+from ebb._types import OutOfMemoryError as OutOfMemoryError
 from ebb._types import Size as Size
 from ebb._types import device as device
 from ebb._types import dtype as dtype

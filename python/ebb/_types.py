@@ -17,6 +17,12 @@ class IndexingError(Error, IndexError):
     """A subscript that does not fit the tensor."""
 
 
+class OutOfMemoryError(Error, MemoryError):
+    """The system refused memory. Models and tensors stay usable."""
+
+    __module__ = "ebb"
+
+
 class Size(tuple[int, ...]):
     """The shape of a tensor."""
 

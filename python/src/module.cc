@@ -10,6 +10,7 @@ namespace ebb::python {
 namespace {
 
 Classes loaded_classes;
+nb::handle out_of_memory_error;
 
 std::vector<void (*)(nb::module_&)>& all_bindings() {
   static std::vector<void (*)(nb::module_&)> bindings;
@@ -20,6 +21,7 @@ void load_classes() {
   const nb::module_ types = nb::module_::import_("ebb._types");
   const auto keep = [&](const char* name) { return nb::object(types.attr(name)).release(); };
   loaded_classes = {keep("Error"), keep("IndexingError"), keep("Size"), keep("DTYPES")};
+  out_of_memory_error = keep("OutOfMemoryError");
 }
 
 void raise(nb::handle type, std::string_view message) {
@@ -31,6 +33,10 @@ void raise(nb::handle type, std::string_view message) {
 void translate(const std::exception_ptr& exception, void*) {
   try {
     std::rethrow_exception(exception);
+  } catch (const std::bad_alloc&) {
+    raise(out_of_memory_error, "out of memory");
+  } catch (const OutOfMemory& error) {
+    raise(out_of_memory_error, error.what());
   } catch (const Error& error) {
     raise(classes().error, error.what());
   }
@@ -58,6 +64,8 @@ void set_python_error() noexcept {
     throw;
   } catch (nb::python_error& error) {
     error.restore();
+  } catch (const OutOfMemory& error) {
+    raise(out_of_memory_error, error.what());
   } catch (const Error& error) {
     raise(classes().error, error.what());
   } catch (const nb::builtin_exception& error) {
@@ -66,7 +74,7 @@ void set_python_error() noexcept {
                                                            : nb::handle(PyExc_ValueError),
           error.what());
   } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
+    raise(out_of_memory_error, "out of memory");
   } catch (const std::exception& error) {
     raise(PyExc_RuntimeError, error.what());
   }

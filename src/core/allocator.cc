@@ -1,14 +1,15 @@
 #include "core/allocator.h"
 
-#include <pthread.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <map>
-#include <mutex>
 #include <set>
 
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "core/locks.h"
+#include "core/shelf.h"
 #include "ebb/system.h"
 
 namespace ebb {
@@ -47,39 +48,33 @@ std::byte* map_pages(int64_t bytes) {
 // alive, and a loop that frees what it allocates faults no page after its first turn.
 class Heap {
  public:
+  /// Only for the holder of Lock::kHeap. Never destroyed: tensors may outlive static destructors.
   static Heap& instance() {
-    static Heap* const heap = [] {
-      pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                     [] { instance().mutex_.unlock(); });
-      return new Heap;  // Never destroyed: tensors may outlive static destructors.
-    }();
+    alignas(Heap) static std::byte memory[sizeof(Heap)];
+    static Heap* const heap = new (memory) Heap;
     return *heap;
   }
 
   std::byte* take(int64_t bytes) {
-    const std::lock_guard lock(mutex_);
+    Records rest;
     auto fit = free_.lower_bound({bytes, nullptr});
     if (fit == free_.end()) {
       // No free segment is large enough, so keeping any would only add to the footprint.
       unmap_free_segments();
+      Records whole;
       const int64_t size = std::max(kSegment, round_up(bytes, kHugePage));
       std::byte* start = map_pages(size);
-      blocks_.emplace(start, Block{size, start});
-      fit = free_.emplace(size, start).first;
+      fit = add_free(whole, start, size, start);
     }
     const auto [size, start] = *fit;
     Block& block = blocks_.at(start);
-    if (size > bytes) {
-      blocks_.emplace(start + bytes, Block{size - bytes, block.segment});
-      free_.emplace(size - bytes, start + bytes);
-    }
+    if (size > bytes) add_free(rest, start + bytes, size - bytes, block.segment);
     block.bytes = bytes;
     block.ticket = free_.extract(fit);
     return start;
   }
 
   void give_back(std::byte* start) noexcept {
-    const std::lock_guard lock(mutex_);
     auto block = blocks_.find(start);
     Free::node_type ticket = std::move(block->second.ticket);
     const auto joins = [&](auto other) {
@@ -99,7 +94,6 @@ class Heap {
   }
 
   void release() {
-    const std::lock_guard lock(mutex_);
     unmap_free_segments();
     constexpr int64_t kLargestPage = 64 << 10;
     for (const auto& [bytes, start] : free_) {
@@ -117,6 +111,29 @@ class Heap {
     Free::node_type ticket = {};  // Held while in use, so that freeing cannot fail to allocate.
   };
 
+  using Blocks = std::map<std::byte*, Block>;
+
+  /// Those of one free block. They are allocated before anything changes, since that may fail.
+  struct Records {
+    Records() {
+      Blocks blocks;
+      block = blocks.extract(blocks.try_emplace(nullptr).first);
+      Free free;
+      entry = free.extract(free.emplace().first);
+    }
+
+    Blocks::node_type block;
+    Free::node_type entry;
+  };
+
+  Free::iterator add_free(Records& records, std::byte* start, int64_t bytes, std::byte* segment) {
+    records.block.key() = start;
+    records.block.mapped() = {bytes, segment};
+    blocks_.insert(std::move(records.block));
+    records.entry.value() = {bytes, start};
+    return free_.insert(std::move(records.entry)).position;
+  }
+
   void unmap_free_segments() {
     for (auto entry = free_.lower_bound({kSegment, nullptr}); entry != free_.end();) {
       const auto [bytes, start] = *entry;
@@ -132,8 +149,7 @@ class Heap {
     }
   }
 
-  std::mutex mutex_;
-  std::map<std::byte*, Block> blocks_;
+  Blocks blocks_;
   Free free_;
 };
 
@@ -163,9 +179,13 @@ struct SmallStorage : OwnedStorage {
 
 struct HeapStorage : OwnedStorage {
   explicit HeapStorage(int64_t size) : OwnedStorage(size) {
+    const auto lock = hold(Lock::kHeap);
     data = Heap::instance().take(round_up(size, kAlignment));
   }
-  ~HeapStorage() { Heap::instance().give_back(data); }
+  ~HeapStorage() {
+    const auto lock = hold(Lock::kHeap);
+    Heap::instance().give_back(data);
+  }
 };
 
 struct MappedStorage : OwnedStorage {
@@ -187,6 +207,15 @@ std::shared_ptr<detail::Storage> allocate_lasting_storage(int64_t bytes) {
   return std::make_shared<MappedStorage>(bytes);
 }
 
-void release_memory() { Heap::instance().release(); }
+void release_memory() {
+  AnyShelf::clear_all();
+  {
+    const auto lock = hold(Lock::kHeap);
+    Heap::instance().release();
+  }
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 }  // namespace ebb

@@ -4,11 +4,13 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
-#include <fstream>
+#include <sstream>
 #include <thread>
 
 #include "core/check.h"
+#include "core/once.h"
 #include "ebb/system.h"
 
 namespace ebb {
@@ -44,13 +46,24 @@ Isa choose_isa() {
   fail("EBB_ISA is {}, but this CPU offers {}", quote(wanted), available);
 }
 
+// Empty if it cannot be read. A std::ifstream would take running out of memory for the end of the file.
+std::istringstream contents(const std::string& path) {
+  std::string text;
+  if (const std::unique_ptr<FILE, int (*)(FILE*)> file{std::fopen(path.c_str(), "re"), std::fclose}) {
+    for (int letter = 0; (letter = std::fgetc(file.get())) != EOF;) text += static_cast<char>(letter);
+  }
+  std::istringstream stream(text);
+  stream.exceptions(std::ios::badbit);
+  return stream;
+}
+
 // The quota that one cgroup sets, in CPUs: version 2's file, or version 1's pair. Infinite if there is none.
 double quota_in(const std::string& folder) {
   double quota = 0;
   double period = 0;
-  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
-    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
-    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  if (!(contents(folder + "/cpu.max") >> quota >> period)) {
+    contents(folder + "/cpu.cfs_quota_us") >> quota;
+    contents(folder + "/cpu.cfs_period_us") >> period;
   }
   return quota > 0 && period > 0 ? quota / period : INFINITY;
 }
@@ -58,14 +71,13 @@ double quota_in(const std::string& folder) {
 }  // namespace
 
 Isa active_isa() {
-  static const Isa isa = choose_isa();
-  return isa;
+  return once([] { return choose_isa(); });
 }
 
 std::string_view instruction_set() { return kIsaNames[static_cast<int>(active_isa())]; }
 
 const CacheSizes& cache_sizes() {
-  static const CacheSizes sizes = [] {
+  return once([] {
     const auto query = [](int name, int64_t otherwise) {
       const int64_t bytes = sysconf(name);
       return bytes > 0 ? bytes : otherwise;
@@ -74,15 +86,14 @@ const CacheSizes& cache_sizes() {
                      8 << 20};
     // sysconf adds up the L3 of all chiplets; sysfs gives the part that one core can use.
     int64_t kibibytes = 0;
-    std::ifstream("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
+    contents("/sys/devices/system/cpu/cpu0/cache/index3/size") >> kibibytes;
     found.l3 = kibibytes > 0 ? kibibytes << 10 : query(_SC_LEVEL3_CACHE_SIZE, found.l3);
     return found;
-  }();
-  return sizes;
+  });
 }
 
 std::string cpu_name() {
-  std::ifstream info("/proc/cpuinfo");
+  std::istringstream info = contents("/proc/cpuinfo");
   for (std::string line; std::getline(info, line);) {
     const size_t colon = line.find(": ");
     if (line.starts_with("model name") && colon != std::string::npos) return line.substr(colon + 2);
@@ -92,7 +103,7 @@ std::string cpu_name() {
 
 double cgroup_quota(const std::string& membership, const std::string& root) {
   double quota = INFINITY;
-  std::ifstream groups(membership);
+  std::istringstream groups = contents(membership);
   for (std::string line; std::getline(groups, line);) {  // id:controllers:path
     const size_t first = line.find(':');
     const size_t second = line.find(':', first + 1);

@@ -140,6 +140,8 @@ std::optional<Shape> fold_sizes(const Operator& op, Operands in, const Attribute
       }
     }
     return elements;
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error&) {
     return std::nullopt;  // An overflow, or a formula past the limits: the kernel will compute it instead.
   }

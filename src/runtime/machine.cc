@@ -14,6 +14,8 @@
 #include "core/atomic_file.h"
 #include "core/check.h"
 #include "core/cpu.h"
+#include "core/locks.h"
+#include "core/once.h"
 #include "core/parallel.h"
 #include "ebb/system.h"
 #include "kernels/limits.h"
@@ -139,8 +141,7 @@ void remember(const fs::path& file, const Machine& machine) try {
 }
 
 int cores_for(int threads) {
-  static const int cores = usable_cpus();
-  return std::min(threads, cores);
+  return std::min(threads, once([] { return usable_cpus(); }));
 }
 
 }  // namespace
@@ -165,6 +166,7 @@ double Machine::bytes_per_second(double working_set, int threads) const {
 }
 
 const Machine& this_machine() {
+  const auto lock = hold(Lock::kCalibration);
   static const Machine machine = [] {
     const fs::path file = cache_file();
     if (const std::optional<Machine> known = recall(file)) return *known;

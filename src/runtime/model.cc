@@ -2,6 +2,7 @@
 
 #include "core/check.h"
 #include "core/cpu.h"
+#include "core/float_modes.h"
 #include "core/parallel.h"
 #include "runtime/footprint.h"
 #include "runtime/runner.h"
@@ -37,6 +38,7 @@ std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions&
           options.memory_limit);
   require(options.precision == Precision::kFloat32 || options.optimize,
           "precision: bf16 needs optimisation, since a graph run as written keeps its own precision");
+  const FloatModes standard;
   const Stopwatch preparing;
   const ThreadLimit limit(options.threads);
   const ScopedValue eager(modes(), Modes{.grad_enabled = false});
@@ -52,6 +54,7 @@ std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions&
 }
 
 Model finish_model(std::shared_ptr<detail::ModelImpl> model) {
+  const FloatModes standard;
   const Stopwatch reading;
   const ThreadLimit limit(model->threads);
   if (model->memory_limit > 0) enforce_memory_limit(*model);
@@ -102,15 +105,22 @@ std::vector<std::string> operator_names(const Model& model) {
 const std::vector<TensorInfo>& Model::inputs() const { return impl_->inputs; }
 const std::vector<TensorInfo>& Model::outputs() const { return impl_->outputs; }
 
-void Model::run(TensorList in, std::span<Tensor> out, const RunOptions& options) const {
-  if (in.size() != inputs().size())
-    fail("{} inputs were given, but the model takes: {}", in.size(), list_of(inputs()));
-  require(out.size() == outputs().size(), "expected room for {} outputs, found {}", outputs().size(),
+void run_model(const Model& model, TensorList in, std::span<Tensor> out, const RunOptions& options,
+               const OutputSupplier* supply) {
+  const detail::ModelImpl& impl = model.impl();
+  if (in.size() != impl.inputs.size())
+    fail("{} inputs were given, but the model takes: {}", in.size(), list_of(impl.inputs));
+  require(out.size() == impl.outputs.size(), "expected room for {} outputs, found {}", impl.outputs.size(),
           out.size());
-  require_all(inputs(), in);
-  const ThreadLimit limit(impl_->threads);
+  require_all(impl.inputs, in);
+  const FloatModes standard;
+  const ThreadLimit limit(impl.threads);
   const ScopedValue cancelled(run_context().cancelled, options.cancelled ? &options.cancelled : nullptr);
-  impl_->program->run(in, out);
+  impl.program->run(in, out, {}, supply);
+}
+
+void Model::run(TensorList in, std::span<Tensor> out, const RunOptions& options) const {
+  run_model(*this, in, out, options, nullptr);
 }
 
 NamedTensors Model::run(const NamedTensors& given, const RunOptions& options) const {

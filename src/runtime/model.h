@@ -22,6 +22,10 @@ Model finish_model(std::shared_ptr<detail::ModelImpl> model);
 /// Both steps.
 Model make_model(Graph graph, const LoadOptions& options);
 
+/// Model::run by position, for a caller that learns the outputs' sizes from the run.
+void run_model(const Model& model, TensorList in, std::span<Tensor> out, const RunOptions& options,
+               const OutputSupplier* supply);
+
 /// What a front should tell a user who loads with these options on this machine. Usually empty.
 std::string_view warning_for(const LoadOptions& options);
 

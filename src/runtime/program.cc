@@ -3,9 +3,11 @@
 #include <set>
 
 #include "core/check.h"
+#include "core/float_modes.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/copy.h"
 #include "runtime/control_flow.h"
 #include "runtime/replay.h"
 #include "runtime/runner.h"
@@ -49,7 +51,7 @@ Program::Program(Graph graph, const LoadOptions& options)
   split_into_phases();
 }
 
-Program::~Program() { release_runners(); }
+Program::~Program() = default;
 
 void Program::split_into_phases() {
   // By slot: the phase whose stage holds the value, the last that imports it, and whether it is kept for
@@ -138,6 +140,7 @@ int64_t Program::loading_bytes() const {
 void Program::bind(TensorList inputs, Bindings& bindings) const { bind_inputs(graph_, inputs, bindings); }
 
 Plan Program::dry_plan(List<Shape> shapes) const {
+  const FloatModes standard;
   Tensors inputs;
   for (size_t i = 0; i < shapes.size(); ++i) {
     inputs.push_back(
@@ -148,21 +151,23 @@ Plan Program::dry_plan(List<Shape> shapes) const {
   return make_plan(phases_[0].stage, inputs, bindings);
 }
 
-void Program::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer) const {
-  std::unique_ptr<Runner> runner;
-  for (size_t i = 0; i < runners_.size() && !runner; ++i) {
-    if (runners_[i].load(std::memory_order_relaxed)) runner.reset(runners_[i].exchange(nullptr));
+void Program::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer,
+                  const OutputSupplier* supply) const {
+  if (supply) {
+    Tensors results(outputs.size());
+    run(inputs, results, outer);
+    (*supply)(results);
+    for (size_t i = 0; i < results.size(); ++i) copy_elements(results[i], outputs[i]);
+    return;
   }
+  std::unique_ptr<Runner> runner = runners_.take();
   if (!runner) runner = std::make_unique<Runner>(*this);
   runner->run(inputs, outputs, outer);  // After a failure the runner is dropped, with whatever it held.
-  for (size_t i = 0; i < runners_.size() && runner; ++i) {
-    Runner* none = nullptr;
-    if (runners_[i].compare_exchange_strong(none, runner.get())) std::ignore = runner.release();
-  }
+  runners_.put(std::move(runner));
 }
 
 void Program::release_runners() const {
-  for (std::atomic<Runner*>& slot : runners_) delete slot.exchange(nullptr);
+  runners_.clear();
   for_each_subprogram([](const Program& program) { program.release_runners(); });
 }
 

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <array>
-#include <atomic>
 #include <functional>
 
+#include "core/shelf.h"
 #include "ebb/model.h"
 #include "runtime/plan.h"
 #include "runtime/weights.h"
@@ -14,6 +13,10 @@ class Runner;
 struct PassOptions;
 
 PassOptions pass_options(const LoadOptions& options);
+
+/// Sees the outputs' dtypes and sizes before any is written, and may then change the tensors that were
+/// supplied for them, or throw.
+using OutputSupplier = FunctionRef<void(TensorList planned)>;
 
 /// A stretch of a graph whose sizes are all known when it starts, and the node that ends it by making
 /// new sizes known. Most graphs are one such stretch.
@@ -52,7 +55,8 @@ class Program {
   Plan dry_plan(List<Shape> shapes) const;
 
   /// As Model::run. `outer` binds the symbols that a subgraph shares with the graph around it.
-  void run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer = {}) const;
+  void run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer = {},
+           const OutputSupplier* supply = nullptr) const;
 
   /// Frees the plans and arenas that no run is using.
   void release_runners() const;
@@ -68,8 +72,7 @@ class Program {
   Weights weights_;
   std::vector<Phase> phases_;
   size_t slot_count_ = 0;
-  /// Idle runners. Slots rather than a locked list, so that a run neither locks nor minds a fork.
-  mutable std::array<std::atomic<Runner*>, 64> runners_{};
+  mutable Shelf<Runner> runners_;
 };
 
 }  // namespace ebb

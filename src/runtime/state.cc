@@ -3,6 +3,7 @@
 #include "core/allocator.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "core/float_modes.h"
 #include "core/parallel.h"
 #include "graph/rewrite.h"
 #include "ops/concat.h"
@@ -174,6 +175,7 @@ void State::truncate(int64_t length) {
 
 NamedTensors State::run(const NamedTensors& inputs, const RunOptions& options) {
   Impl& self = *impl_;
+  const FloatModes standard;
   const ThreadLimit limit(self.model.impl().threads);
   const ScopedValue cancelled(run_context().cancelled, options.cancelled ? &options.cancelled : nullptr);
   if (self.length == 0) self.allocate(inputs);

@@ -113,6 +113,8 @@ struct TracedStep::Traced {
   Traced(const LossFunction& loss, const Tensors& state, TensorList batch) {
     try {
       trace(loss, state, batch);
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       throw NotTraceable(error.what());
     }

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -154,3 +155,38 @@ def test_the_tensors_alive_at_the_peak_are_named():
     memory = ebb.load(graph.SerializeToString(), optimize=False).cost()["memory"]
     assert memory["alive_at_peak"][0] == {"name": "wide", "bytes": 100 * 4 * 4096}
     assert 100 * 4 * 4096 <= memory["arena_bytes"] <= 102 * 4 * 4096
+
+
+def test_running_out_of_memory_is_an_error_of_both_kinds():
+    expand = small_model(
+        [make_node("Expand", ["x", "sizes"], ["y"])], {"x": ("f4", [1]), "sizes": ("i8", [1])}
+    )
+    model = ebb.load(expand.SerializeToString())
+    x = np.ones(1, "f4")
+    for too_much in (lambda: model.run({"x": x, "sizes": np.array([2**46])}), lambda: ebb.empty(2**46)):
+        with pytest.raises(ebb.OutOfMemoryError, match="out of memory") as caught:
+            too_much()
+        assert isinstance(caught.value, MemoryError) and isinstance(caught.value, ebb.Error)
+    assert model.run({"x": x, "sizes": np.array([3])})["y"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.memory
+def test_release_memory_frees_the_arena_of_a_live_model():
+    def resident():
+        return int(re.search(r"VmRSS:\s*(\d+)", Path("/proc/self/status").read_text())[1]) * 1024
+
+    nodes = [
+        make_node("MatMul", ["a", "b"], ["outer"]),
+        make_node("Softmax", ["outer"], ["rows"]),
+        make_node("MatMul", ["rows", "a"], ["y"]),
+    ]
+    inputs = {"a": ("f4", [4096, 1]), "b": ("f4", [1, 4096])}
+    model = ebb.load(small_model(nodes, inputs).SerializeToString(), optimize=False)
+    feeds = {"a": np.ones((4096, 1), "f4"), "b": np.ones((1, 4096), "f4")}
+    ebb.release_memory()
+    idle = resident()
+    model.run(feeds)
+    assert resident() > idle + 60 * MIB
+    ebb.release_memory()
+    assert resident() < idle + 8 * MIB
+    np.testing.assert_allclose(model.run(feeds)["y"], 1, rtol=1e-5)

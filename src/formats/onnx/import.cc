@@ -1,6 +1,7 @@
 #include "formats/onnx/import.h"
 
 #include "core/check.h"
+#include "core/float_modes.h"
 #include "formats/onnx/context.h"
 #include "formats/onnx/deferred.h"
 #include "formats/onnx/link.h"
@@ -192,6 +193,7 @@ class Importer {
 
 Graph import_from(const Source& source, std::vector<Initializer>* parameters = nullptr) {
   const ScopedValue no_grad(modes().grad_enabled, false);
+  const FloatModes standard;
   Graph graph;
   Importer(source, graph, parameters).run();
   return graph;
@@ -216,5 +218,6 @@ TrainableGraph import_trainable(const std::string& path) {
 
 Graph import_onnx(const std::string& path) { return onnx::import_file(path); }
 Graph import_onnx(std::span<const std::byte> bytes) { return onnx::import_from(onnx::Source(bytes)); }
+Graph import_onnx(const onnx::Source& source) { return onnx::import_from(source); }
 
 }  // namespace ebb

@@ -7,10 +7,15 @@
 
 namespace ebb {
 
+namespace onnx {
+class Source;
+}
+
 /// The graph of an ONNX model, as written. Large weights are checked but not read: their nodes keep the file
 /// open, or refer to `bytes`, until the graph is destroyed.
 Graph import_onnx(const std::string& path);
 Graph import_onnx(std::span<const std::byte> bytes);
+Graph import_onnx(const onnx::Source& source);
 
 /// A stored tensor that has been checked but not read.
 struct Initializer {

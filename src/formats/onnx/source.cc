@@ -4,7 +4,6 @@
 
 #include <filesystem>
 #include <fstream>
-#include <sstream>
 
 #include "core/check.h"
 
@@ -46,9 +45,8 @@ fs::path find_side_file(const fs::path& model, const std::string& location) {
 std::string read_pipe(const std::string& path) {
   const std::ifstream pipe(path, std::ios::binary);
   if (!pipe) fail("cannot open the file: {}", last_error());
-  std::ostringstream bytes;
-  bytes << pipe.rdbuf();
-  return std::move(bytes).str();
+  // Not through a stream, which would take running out of memory for the end of the file.
+  return {std::istreambuf_iterator<char>(pipe.rdbuf()), {}};
 }
 
 }  // namespace
@@ -71,6 +69,7 @@ void Source::inspect(Inspector inspector) const {
   if (!file_ || file_->size() == 0) return inspector(bytes_, [] {});
   const auto size = static_cast<size_t>(file_->size());
   void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file_->descriptor(), 0);
+  if (address == MAP_FAILED && errno == ENOMEM) throw OutOfMemory("out of memory: cannot map the file");
   if (address == MAP_FAILED) fail("cannot map the file: {}", last_error());
   const auto unmap = [size](void* mapped) { ::munmap(mapped, size); };
   const std::unique_ptr<void, decltype(unmap)> mapping(address, unmap);

@@ -3,6 +3,7 @@
 #include <map>
 
 #include "core/check.h"
+#include "core/once.h"
 #include "formats/onnx/limits.h"
 
 namespace ebb::onnx {
@@ -12,7 +13,7 @@ namespace {
 using Table = std::map<std::string_view, std::map<int64_t, const Converter*>>;
 
 const Table& table() {
-  static const Table table = [] {
+  return once([] {
     Table rows;
     for (const Converters family :
          {attention_converters(), control_flow_converters(), convolution_converters(), creation_converters(),
@@ -24,8 +25,7 @@ const Table& table() {
       for (const Converter& converter : family) rows[converter.name][converter.since] = &converter;
     }
     return rows;
-  }();
-  return table;
+  });
 }
 
 std::string page_row(std::string_view name, const Table::mapped_type& versions) {

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <cstdint>
+#include <mutex>
+
+namespace ebb {
+
+/// The locks that all threads share, in the order in which one thread may take several. `fork` takes them
+/// all, so that a child finds each one free, and what it guards whole.
+enum class Lock : uint8_t { kCalibration, kShelves, kHeap };
+
+[[nodiscard]] std::lock_guard<std::mutex> hold(Lock lock);
+
+}  // namespace ebb

@@ -1,0 +1,56 @@
+"""libebb-inference.so holds what running a model needs, and no more."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from conftest import BUILD
+
+LIBRARY = BUILD / "libebb-inference.so"
+HEADER = Path(__file__).parents[2] / "include/ebb/c_api.h"
+
+
+def output_of(*command):
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def symbols(kinds, *arguments):
+    return set(
+        re.findall(rf"^\w+ [{kinds}] (\S+)$", output_of("nm", "--defined-only", *arguments), re.MULTILINE)
+    )
+
+
+def functions_of(folder):
+    objects = (BUILD / "CMakeFiles/ebb_objects.dir/src" / folder).rglob("*.o")
+    return symbols("T", *objects)
+
+
+def test_it_exports_the_header_and_nothing_else():
+    declared = set(re.findall(r"^[\w *]+ (ebb_\w+)\(", HEADER.read_text(), re.MULTILINE))
+    assert "ebb_run" in declared
+    assert symbols("A-Za-z", "--dynamic", LIBRARY) == declared
+    assert symbols("T", "--dynamic", BUILD / "libebb.so") >= declared
+
+
+@pytest.mark.parametrize(
+    "folder", ["autograd", "nn", "optim", "distributed", "train", "quantize", "formats/onnx_export"]
+)
+def test_it_holds_no_code_from(folder):
+    held = symbols("Tt", LIBRARY)
+    assert held & functions_of("runtime")
+    assert functions_of(folder)
+    assert held & functions_of(folder) == set()
+
+
+def test_it_needs_no_library_for_archives():
+    needed = " ".join(re.findall(r"NEEDED.*\[(.*)\]", output_of("readelf", "--dynamic", LIBRARY)))
+    assert "libc.so" in needed
+    assert "libz" not in needed
+
+
+@pytest.mark.memory
+def test_it_is_at_most_5_mb_stripped(tmp_path):
+    output_of("strip", "-o", tmp_path / "stripped.so", LIBRARY)
+    assert (tmp_path / "stripped.so").stat().st_size <= 5_000_000
