@@ -34,6 +34,31 @@ int64_t packed_rows(int64_t length, Packing packing) {
   return packing == Packing::kPaired && length > 0 ? length + kBalanceRows : length;
 }
 
+// One chain of one packed panel.
+struct PackedChain {
+  /// The one that holds an element.
+  PackedChain(const PackedMatrix& b, int64_t row, int64_t column) {
+    const int64_t chain = chain_length(b.depth);
+    const int64_t width = width_of(b.packing);
+    const int64_t first_column = column / width * width;
+    rows = std::min(chain, b.depth - row / chain * chain);
+    stride = std::min(width, packed_size(1, b.columns - first_column));
+    data = b.data + first_column * packed_depth(b.depth, b.packing) +
+           row / chain * packed_rows(chain, b.packing) * stride;
+    is_scaled = b.packing == Packing::kPaired;
+  }
+
+  float at(int64_t row, int64_t column) const {
+    const float element = data[row * stride + column];
+    return is_scaled ? element * data[rows * stride + column] : element;
+  }
+
+  const float* data;
+  int64_t rows;
+  int64_t stride;
+  bool is_scaled;
+};
+
 // A block of A stays in L2 while the panels of B stream past it.
 struct Blocking {
   explicit Blocking(const Gemm& g) : width(width_of(g.packing)) {
@@ -58,10 +83,16 @@ struct Blocking {
     holds_all_chains = chains == 1 || rows_of_all_chains >= std::min(g.rows, is_packed ? 64 : g.rows);
     row_unit = g.packing == Packing::kPaired ? kPairedGroup : 1;
     rows = round_up(std::min(g.rows, holds_all_chains ? rows_of_all_chains : rows_of_one_chain), row_unit);
+    if (!g.gate) return;
+    // A strip fits L2 beside the block, unless each must copy A anew; then it is wide enough to pay for that.
+    const int64_t columns =
+        holds_all_chains || a_stride == 0 ? budget / 4 / std::max<int64_t>(rows, 1) : 1024;
+    strip = round_up(std::clamp<int64_t>(columns, 1, g.columns), width);
   }
 
+  int64_t gate_size() const { return round_up(rows * strip, kLineFloats); }
   int64_t scratch_floats() const {
-    return kLineFloats + b_size + (holds_all_chains ? chains : 1) * rows * a_stride;
+    return kLineFloats + b_size + gate_size() + (holds_all_chains ? chains : 1) * rows * a_stride;
   }
 
   int64_t width;
@@ -69,9 +100,10 @@ struct Blocking {
   int64_t row_unit;  ///< Blocks start at multiples of it.
   int64_t chain;
   int64_t chains;
-  int64_t a_stride;  ///< Of A's copy in the scratch, or zero.
-  int64_t b_size;    ///< Of a panel of B in the scratch.
-  int64_t b_depth;   ///< The rows of a packed panel.
+  int64_t a_stride;   ///< Of A's copy in the scratch, or zero.
+  int64_t b_size;     ///< Of a panel of B in the scratch.
+  int64_t b_depth;    ///< The rows of a packed panel.
+  int64_t strip = 0;  ///< The columns of a gate that are computed at a time.
   bool uses_dots;
   bool uses_pairs;
   bool rounds;
@@ -79,13 +111,15 @@ struct Blocking {
   bool holds_all_chains;
 };
 
-// One worker's scratch: a note of which block of A it holds, a panel of B, and that block.
+// One worker's scratch: a note of which block of A it holds, a panel of B, a strip of the gate, and that
+// block.
 struct Workspace {
   Workspace(const Blocking& blocking, std::byte* scratch, int worker) {
     float* start = reinterpret_cast<float*>(scratch) + worker * blocking.scratch_floats();
     note = start;
     b = start + kLineFloats;
-    a = b + blocking.b_size;
+    gate = b + blocking.b_size;
+    a = gate + blocking.gate_size();
   }
 
   /// Returns the previous note.
@@ -98,6 +132,7 @@ struct Workspace {
 
   float* note;
   float* b;
+  float* gate;
   float* a;
 };
 
@@ -209,6 +244,31 @@ struct Task {
   }
 };
 
+// Each strip of the gate is multiplied in while it is still in the cache, so the gate is never stored whole.
+void run_gated(const Task& task, bool holds_block) {
+  const auto& [g, blocking, workspace, first_column, last_column] = task;
+  for (int64_t j = first_column; j < last_column; j += blocking.strip, holds_block = true) {
+    const int64_t columns = std::min(blocking.strip, last_column - j);
+    Gemm rest = g;
+    rest.columns -= j;
+
+    rest.b.data = g.gate->b + j * blocking.b_depth;
+    rest.c = workspace.gate;
+    rest.c_stride = blocking.strip;
+    rest.accumulate = false;
+    rest.epilogue = Epilogue{.bias = g.gate->bias, .activation = g.gate->activation}.from(0, j);
+    Task{rest, blocking, workspace, 0, columns}.run(holds_block);
+
+    rest.b.data = g.b.data + j * blocking.b_depth;
+    rest.c = g.c + j;
+    rest.c_stride = g.c_stride;
+    rest.accumulate = g.accumulate;
+    rest.epilogue = {g.epilogue.from(0, j).bias, workspace.gate, blocking.strip, Join::kMultiplyAfter,
+                     g.epilogue.activation};
+    Task{rest, blocking, workspace, 0, columns}.run(true);
+  }
+}
+
 }  // namespace
 
 int64_t packed_depth(int64_t depth, Packing packing) {
@@ -236,6 +296,23 @@ void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, floa
   });
 }
 
+void PackedMatrix::copy_row(int64_t row, float* to) const {
+  const int64_t width = width_of(packing);
+  const int64_t in_chain = row % chain_length(depth);
+  for (int64_t first = 0; first < columns; first += width) {
+    const PackedChain chain(*this, row, first);
+    for (int64_t j = 0; j < std::min(width, columns - first); ++j) *to++ = chain.at(in_chain, j);
+  }
+}
+
+void PackedMatrix::copy_column(int64_t column, float* to) const {
+  const int64_t in_panel = column % width_of(packing);
+  for (int64_t first = 0; first < depth; first += chain_length(depth)) {
+    const PackedChain chain(*this, first, column);
+    for (int64_t k = 0; k < chain.rows; ++k) *to++ = chain.at(k, in_panel);
+  }
+}
+
 int64_t gemm_scratch_bytes(const Gemm& product) {
   return thread_count() * Blocking(product).scratch_floats() * static_cast<int64_t>(sizeof(float));
 }
@@ -252,8 +329,8 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
   const int64_t panels = ceil_div(first.columns, width);
   // Loading B takes about as long as four rows do.
   const double nanoseconds = static_cast<double>(count) * static_cast<double>(first.rows + 4) *
-                             static_cast<double>(panels * width) * static_cast<double>(first.depth + 4) /
-                             kMacsPerNanosecond;
+                             static_cast<double>(panels * width) * static_cast<double>(first.depth + 4) *
+                             (first.gate ? 2 : 1) / kMacsPerNanosecond;
   const int64_t threads = grain_for(nanoseconds / 2) > 1 ? 1 : thread_count();
 
   // Threads share rows if that leaves each enough to pay for reading, or packing, all of B.
@@ -293,9 +370,10 @@ void gemm_batch(const Gemm& first, int64_t count, FunctionRef<GemmOffsets(int64_
       part.c += offset.c + row * first.c_stride;
       part.epilogue = first.epilogue.from(row, 0);
       if (part.epilogue.other) part.epilogue.other += offset.c;
-      Task{part, blocking, workspace, first_group * panels / groups * width,
-           last_group * panels / groups * width}
-          .run(blocking.a_stride == 0 || workspace.note_block(block) == block);
+      const Task work{part, blocking, workspace, first_group * panels / groups * width,
+                      last_group * panels / groups * width};
+      const bool holds_block = blocking.a_stride == 0 || workspace.note_block(block) == block;
+      part.gate ? run_gated(work, holds_block) : work.run(holds_block);
       task += last_group - first_group;
     }
   });

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 
 #include "core/function_ref.h"
 #include "kernels/panel.h"
@@ -19,6 +20,24 @@ int64_t packed_depth(int64_t depth, Packing packing);
 /// Uses all threads.
 void pack_matrix(Matrix b, int64_t depth, int64_t columns, Packing packing, float* packed);
 
+/// Reads back what `pack_matrix` wrote as kPanels or kPaired.
+struct PackedMatrix {
+  const float* data;
+  int64_t depth;
+  int64_t columns;
+  Packing packing;
+
+  void copy_row(int64_t row, float* to) const;
+  void copy_column(int64_t column, float* to) const;
+};
+
+/// A second product with A, activation(A B + bias), whose B has the sizes and packing of the first.
+struct Gate {
+  const float* b = nullptr;
+  const float* bias = nullptr;
+  Activation activation;
+};
+
 /// C = epilogue(A B) in float32. The order of each sum depends on neither threads nor caches.
 struct Gemm {
   int64_t rows = 0;
@@ -31,6 +50,8 @@ struct Gemm {
   int64_t c_stride = 0;
   bool accumulate = false;  ///< Whether C's present values are added to the sums.
   Epilogue epilogue;
+  /// Multiplies the result, in place of the epilogue's `other`. B must be packed, and one for a whole batch.
+  std::optional<Gate> gate;
 };
 
 /// Where one product of a batch has its matrices, in elements from those of the first.

@@ -143,10 +143,9 @@ HWY_INLINE Statistics measure(const NormRows& rows, const float* x) {
 /// those of a few rows are measured together and overlap.
 template <class Body>
 HWY_INLINE void for_each_row(const NormRows& rows, const float* x, const Body& body) {
-  constexpr int64_t kGroup = 4;
-  for (int64_t first = 0; first < rows.count; first += kGroup) {
-    const int64_t count = std::min(kGroup, rows.count - first);
-    Statistics statistics[kGroup];
+  for (int64_t first = 0; first < rows.count; first += kNormGroup) {
+    const int64_t count = std::min(kNormGroup, rows.count - first);
+    Statistics statistics[kNormGroup];
     for (int64_t k = 0; k < count; ++k) statistics[k] = measure(rows, x + (first + k) * rows.length);
     for (int64_t k = 0; k < count; ++k) body((first + k) * rows.length, statistics[k]);
   }

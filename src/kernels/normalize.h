@@ -27,6 +27,9 @@ struct NormRows {
   const float* bias;
 };
 
+/// Rows are measured so many at a time, so multiples of it are the most efficient.
+inline constexpr int64_t kNormGroup = 4;
+
 void layer_norm(const NormRows& rows, const float* x, float* y);
 /// Writes `dx`, and adds to `dweight` and `dbias`.
 void layer_norm_backward(const NormRows& rows, const float* x, const float* dy, float* dx, float* dweight,

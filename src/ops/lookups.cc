@@ -39,15 +39,14 @@ Cost lookups_cost(const Usage& usage) {
   return cost;
 }
 
-[[noreturn]] void refuse_id(const LookupPart& part, const Tensor& table, const Tensor& ids,
-                            const StrayIndex& stray) {
+[[noreturn]] void refuse_stray(const LookupPart& part, const Tensor& table, const Tensor& ids,
+                               const StrayIndex& stray) {
   Ints position(part.ids_shape.size());
   int64_t rest = stray.position[0] * ids.size(1) + stray.position[1];
   for (size_t axis = position.size(); axis-- > 0; rest /= part.ids_shape[axis].value()) {
     position[axis] = rest % part.ids_shape[axis].value();
   }
-  fail("index {} at position {} is out of range for {}, which has {} rows", stray.value, position, part.table,
-       table.size(0));
+  refuse_id(stray.value, position, part.table, table.size(0));
 }
 
 // One part, with what its rows need worked out. An array of them is the kernel's scratch.
@@ -138,7 +137,8 @@ void lookups_kernel(const Call& call) {
                      .mean = kind == LookupPart::kMean};
       const int64_t lowest = parts[i].wraps ? -source.table.rows : 0;
       if (!source.has_valid_ids(rows, lowest)) {
-        refuse_id(parts[i], x, ids, find_stray_index(ids, lowest, x.size(0)).value_or(StrayIndex{{0, 0}, 0}));
+        refuse_stray(parts[i], x, ids,
+                     find_stray_index(ids, lowest, x.size(0)).value_or(StrayIndex{{0, 0}, 0}));
       }
     }
     next += width * item * (kind == LookupPart::kRows ? source.bags.length : 1);
@@ -166,6 +166,10 @@ void lookups_kernel(const Call& call) {
 }
 
 }  // namespace
+
+void refuse_id(int64_t id, const Ints& position, const std::string& table, int64_t rows) {
+  fail("index {} at position {} is out of range for {}, which has {} rows", id, position, table, rows);
+}
 
 constexpr Operator kLookups{.name = "lookups",
                             .shape = lookups_shape,

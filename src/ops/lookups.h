@@ -40,4 +40,7 @@ struct LookupsAttrs {
 /// Made by `fuse_lookups`, so it needs no gradient.
 extern const Operator kLookups;
 
+/// Throws the error for an id that names none of a table's rows.
+[[noreturn]] void refuse_id(int64_t id, const Ints& position, const std::string& table, int64_t rows);
+
 }  // namespace ebb

@@ -148,13 +148,7 @@ constexpr size_t kLateOperand = FusedLinear::kLateOperand;
 const Tensor& other_of(Operands in) { return in[kAddend] ? in[kAddend] : in[kLateOperand]; }
 
 Types fused_linear_shape(Operands in, const Attributes& attrs) {
-  const Tensor& x = in[0];
-  const int64_t columns = attrs.as<FusedLinearAttrs>().columns;
-  const int64_t depth = attrs.as<FusedLinearAttrs>().depth;
-  require(may_equal(x.extent(-1), depth), "matmul: cannot multiply {} by [{},{}]: {} != {}", x.shape(), depth,
-          columns, x.extent(-1), depth);
-  require_bias(in[2], columns);
-  Type result{x.dtype(), linear_result(x, columns)};
+  Type result{in[0].dtype(), linear_result_shape(in[0], in[2], attrs.as<FusedLinearAttrs>())};
   if (const Tensor& other = other_of(in)) {
     require(may_equal(other.shape(), result.shape), "linear: cannot combine a result of {} with {}",
             result.shape, other.shape());
@@ -166,11 +160,7 @@ Cost fused_linear_cost(const Usage& usage) {
   const auto& attrs = usage.attrs.as<FusedLinearAttrs>();
   Cost cost = product_cost(usage);
   if (attrs.activation.kind != kernels::Activation::kNone) cost.flops += usage.out[0].shape().numel();
-  // Pairs avoid one multiply-add in three, in whole groups of rows, if the values allow.
-  if (attrs.packing == kernels::Packing::kPaired) {
-    const Dim paired_rows = leading(usage.in[0], 1).numel() / kernels::kPairedGroup * kernels::kPairedGroup;
-    cost.flops_saved = paired_rows * attrs.columns * (attrs.depth / 3 * 2);
-  }
+  cost.flops_saved = flops_saved_by_pairs(usage.in[0], attrs);
   return cost;
 }
 
@@ -237,6 +227,20 @@ constexpr Operator kFusedLinear{
     .widens_halves = true,
     .overwrites = positions(kAddend),
     .writes_strided = has_even_rows};
+
+Shape linear_result_shape(const Tensor& x, const Tensor& bias, const FusedLinearAttrs& attrs) {
+  require(may_equal(x.extent(-1), attrs.depth), "matmul: cannot multiply {} by [{},{}]: {} != {}", x.shape(),
+          attrs.depth, attrs.columns, x.extent(-1), attrs.depth);
+  require_bias(bias, attrs.columns);
+  return linear_result(x, attrs.columns);
+}
+
+// Pairs avoid one multiply-add in three, in whole groups of rows, if the values allow.
+Dim flops_saved_by_pairs(const Tensor& x, const FusedLinearAttrs& attrs) {
+  if (attrs.packing != kernels::Packing::kPaired) return 0;
+  const Dim paired_rows = leading(x, 1).numel() / kernels::kPairedGroup * kernels::kPairedGroup;
+  return paired_rows * attrs.columns * (attrs.depth / 3 * 2);
+}
 
 FusedLinear FusedLinear::of(Operands in, const Attributes& attrs) {
   const auto optional = [&](size_t index) { return index < in.size() ? in[index] : Tensor(); };

@@ -32,6 +32,10 @@ struct FusedLinearAttrs {
 /// What the passes make of products with a matrix. It has no gradient.
 extern const Operator kFusedLinear;
 
+/// Checks x and the bias against the matrix, and gives the shape of the result.
+Shape linear_result_shape(const Tensor& x, const Tensor& bias, const FusedLinearAttrs& attrs);
+Dim flops_saved_by_pairs(const Tensor& x, const FusedLinearAttrs& attrs);
+
 /// The operands of kFusedLinear by name. `matrix` and `bias` are float32 even if x is of a half type.
 struct FusedLinear {
   /// Only an addend may be overwritten, so `other` has two positions.

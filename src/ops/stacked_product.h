@@ -20,6 +20,8 @@ class StackedProduct {
   StackedProduct(const Tensor& a, const Tensor& b, Right right, const Tensor& out,
                  kernels::Packing packing = kernels::Packing::kNone);
 
+  void set_gate(const kernels::Gate& gate) { first_.gate = gate; }
+
   int64_t scratch_bytes() const;
   /// `bias` may be undefined. The rest of the epilogue is for float32 only.
   void run(const Tensor& bias, kernels::Epilogue epilogue, std::byte* scratch) const;

@@ -2,35 +2,17 @@
 
 import numpy as np
 import pytest
-from onnx.helper import make_node
 from onnx.reference import ReferenceEvaluator
 
 import ebb
+from graph_builder import GraphBuilder
 from small_models import small_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 B, H, L, S, D = 2, 4, 53, 21, 8
 
 
-class Builder:
-    """`g.Add(a, b)` adds a node and returns its result's name. Anything but a name becomes a constant."""
-
-    def __init__(self):
-        self.nodes, self.weights = [], {}
-
-    def constant(self, value):
-        name = f"c{len(self.weights)}"
-        self.weights[name] = np.float32(value) if isinstance(value, float) else np.array(value)
-        return name
-
-    def __getattr__(self, op):
-        def add(*operands, **attributes):
-            names = [x if isinstance(x, str) else self.constant(x) for x in operands]
-            self.nodes.append(make_node(op, names, [f"v{len(self.nodes)}"], **attributes))
-            return self.nodes[-1].output[0]
-
-        return add
-
+class Builder(GraphBuilder):
     def scores(self, key="k"):
         return self.MatMul("q", self.Transpose(key, perm=[0, 1, 3, 2]))
 

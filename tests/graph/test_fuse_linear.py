@@ -115,19 +115,6 @@ def test_a_residual_that_is_also_the_input_is_not_overwritten():
     optimised(nodes, {"x": noise(20, 200)}, {"w": noise(200, 200) / 14})
 
 
-def test_gated_feed_forward_is_two_products():
-    nodes = [
-        node("MatMul", ["x", "gate"], ["g"]),
-        node("Sigmoid", ["g"], ["s"]),
-        node("MatMul", ["x", "up"], ["u"]),
-        node("Mul", ["s", "u"], ["y"]),
-    ]
-    assert (
-        optimised(nodes, {"x": noise(9, 20)}, {"gate": noise(20, 70), "up": noise(20, 70)})
-        == ["fused_linear"] * 2
-    )
-
-
 def test_batch_norm_folds():
     nodes = [
         node("Gemm", ["x", "w", "b"], ["p"]),

@@ -114,6 +114,59 @@ TEST_F(GemmTest, TallProducts) {
   }
 }
 
+TEST_F(GemmTest, PackedMatricesReadBackExactly) {
+  for (int i = 0; i < 20; ++i) {
+    const int64_t depth = 1 + below(1200), columns = 1 + below(150);
+    const Packing packing = i % 2 ? Packing::kPaired : Packing::kPanels;
+    Floats b = noise(depth * columns), packed(packed_size(packed_depth(depth, packing), columns));
+    for (int64_t k = 0; k < depth; ++k) b[k * columns] = 0;
+    b.back() = INFINITY;
+    pack_matrix({b.data(), columns}, depth, columns, packing, packed.data());
+    const PackedMatrix matrix{packed.data(), depth, columns, packing};
+    Floats rows(b.size()), column(depth);
+    for (int64_t k = 0; k < depth; ++k) matrix.copy_row(k, &rows[k * columns]);
+    ASSERT_TRUE(rows == b);
+    for (int64_t j = 0; j < columns; ++j) {
+      matrix.copy_column(j, column.data());
+      for (int64_t k = 0; k < depth; ++k) ASSERT_EQ(column[k], b[k * columns + j]);
+    }
+  }
+}
+
+TEST_F(GemmTest, AGateGivesTheBitsOfTwoProducts) {
+  const int64_t shapes[][3] = {{1, 70, 30}, {9, 5, 0}, {130, 300, 100}, {20, 90, 700}, {70, 1100, 1600}};
+  for (const Packing packing : {Packing::kPanels, Packing::kPaired, Packing::kBFloat16}) {
+    for (const auto& [rows, columns, depth] : shapes) {
+      SCOPED_TRACE(testing::Message() << rows << " x " << columns << " x " << depth);
+      const Floats a = noise(rows * depth + 1), bias = noise(columns), gate_bias = noise(columns);
+      Floats packed[2];
+      for (Floats& b : packed) {
+        b.resize(packed_size(packed_depth(depth, packing), columns) + 1);
+        pack_matrix({noise(depth * columns + 1).data(), columns}, depth, columns, packing, b.data());
+      }
+      const Gemm sizes{rows, columns, depth, {a.data(), depth}, {}, packing, nullptr, columns};
+      const auto run = [&](const Floats& b, const Epilogue& epilogue, const std::optional<Gate>& gate,
+                           int threads) {
+        const ThreadLimit limit(threads);
+        Floats c(sizes.rows * sizes.columns);
+        Gemm g = sizes;
+        g.b = {b.data()};
+        g.c = c.data();
+        g.epilogue = epilogue;
+        g.gate = gate;
+        Floats scratch(gemm_scratch_bytes(g) / sizeof(float));
+        gemm(g, reinterpret_cast<std::byte*>(scratch.data()));
+        return c;
+      };
+      const Gate gate{packed[0].data(), gate_bias.data(), {Activation::kSilu}};
+      const Floats factors = run(packed[0], {.bias = gate.bias, .activation = gate.activation}, {}, 1);
+      const Floats expected =
+          run(packed[1], {bias.data(), factors.data(), columns, Join::kMultiplyAfter}, {}, 1);
+      for (const int threads : {1, 3}) ASSERT_TRUE(run(packed[1], {bias.data()}, gate, threads) == expected);
+    }
+  }
+}
+
 TEST_F(GemmTest, RowsOfACanBeGathered) {
   constexpr int64_t kRows = 13, kSegments = 3, kDepth = 5;
   const int64_t columns = panel_width() - 1;

@@ -165,13 +165,10 @@ Tensors pack_weights(const Node& node, const PassOptions& options) {
   if (!node.is(kFusedLinear)) return {};
   FusedLinear linear = FusedLinear::of(node.inputs, node.attrs);
   if (linear.attrs.packing != Packing::kNone) return {};
-  if (linear.attrs.columns <= 2) {  // Padded to a vector, the weights would be mostly zeros.
+  linear.attrs.packing = packing_for(linear.attrs.depth, linear.attrs.columns, options);
+  if (linear.attrs.packing == Packing::kNone) {
     linear.matrix = transpose(contiguous(transpose(linear.matrix, 0, 1)), 0, 1);
   } else {
-    const bool pairs = options.winograd && kernels::pairing_pays(linear.attrs.depth, linear.attrs.columns);
-    linear.attrs.packing = options.precision == Precision::kBFloat16 ? Packing::kBFloat16
-                           : pairs                                   ? Packing::kPaired
-                                                                     : Packing::kPanels;
     linear.matrix = apply(kPackMatrix, {linear.matrix}, PackAttrs{linear.attrs.packing});
   }
   return {linear()};
@@ -179,13 +176,21 @@ Tensors pack_weights(const Node& node, const PassOptions& options) {
 
 }  // namespace
 
+Packing packing_for(int64_t depth, int64_t columns, const PassOptions& options) {
+  if (columns <= 2) return Packing::kNone;  // Padded to a vector, the weights would be mostly zeros.
+  if (options.precision == Precision::kBFloat16) return Packing::kBFloat16;
+  return options.winograd && kernels::pairing_pays(depth, columns) ? Packing::kPaired : Packing::kPanels;
+}
+
 void fuse_linear(Graph& graph, const PassOptions& options) {
   rewrite(graph,
           [](const Node& node) { return node.is(kMul) ? fuse_dequantization(node) : start_fusing(node); });
+  tie_tables(graph, options);  // Before a scale can be folded into the matrix.
   rewrite(graph, [](const Node& node) { return fuse_epilogue(node); });
   merge_projections(graph);
   rewrite(graph, [&](const Node& node) { return pack_weights(node, options); });
   merge_common_code(graph);  // Layers that share weights share the packed ones too.
+  fuse_gates(graph);
 }
 
 }  // namespace ebb

@@ -3,45 +3,22 @@
 
 #include <tuple>
 
+#include "graph/passes/lookups.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
 #include "ops/concat.h"
 #include "ops/embedding.h"
 #include "ops/indexing.h"
-#include "ops/lookups.h"
 #include "ops/reduction.h"
 #include "ops/view.h"
 
 namespace ebb {
 namespace {
 
-// A tensor whose elements, in row-major order, are those of `part`.
-struct Lookup {
-  LookupPart part;
-  Tensor table;
-  Tensor ids;
-  Dim row_width;
-  Dim bag_length;  ///< For a sum or a mean.
-};
-
 // Only a table as it was stored is known to be row-major.
 bool is_table(const Tensor& x) {
   return x.has_data() ? x.is_contiguous() : produced_by(x, kWeight) != nullptr;
-}
-
-std::optional<Lookup> as_rows(const Node& node) {
-  const bool is_select = node.is(kIndexSelect) && node.attrs.as<AxisAttrs>().axis == 0;
-  const bool is_embedding = node.is(kEmbedding) && is_floating(node.inputs[0].dtype());
-  if ((!is_select && !is_embedding) || node.constant || !is_table(node.inputs[0])) return std::nullopt;
-  const Tensor& table = node.inputs[0];
-  const Tensor& ids = node.inputs[1];
-  const Value* weight = value_of(table);
-  const std::string name = weight      ? "table " + quote(weight->name)
-                           : is_select ? "the table of " + describe(node)
-                                       : node.attrs.as<EmbeddingAttrs>().table;
-  return Lookup{
-      {LookupPart::kRows, name, ids.shape(), is_select}, table, ids, table.shape().without(0).numel()};
 }
 
 // A reduction over the last axes of the ids.
@@ -142,6 +119,20 @@ Tensors fuse_alone(const Node& node, const std::optional<Lookup>& lookup) {
 }
 
 }  // namespace
+
+std::optional<Lookup> as_rows(const Node& node) {
+  const bool is_select = node.is(kIndexSelect) && node.attrs.as<AxisAttrs>().axis == 0;
+  const bool is_embedding = node.is(kEmbedding) && is_floating(node.inputs[0].dtype());
+  if ((!is_select && !is_embedding) || node.constant || !is_table(node.inputs[0])) return std::nullopt;
+  const Tensor& table = node.inputs[0];
+  const Tensor& ids = node.inputs[1];
+  const Value* weight = value_of(table);
+  const std::string name = weight      ? "table " + quote(weight->name)
+                           : is_select ? "the table of " + describe(node)
+                                       : node.attrs.as<EmbeddingAttrs>().table;
+  return Lookup{
+      {LookupPart::kRows, name, ids.shape(), is_select}, table, ids, table.shape().without(0).numel()};
+}
 
 void fuse_lookups(Graph& graph) {
   // The largest patterns first. A lookup on its own gains only a message that names its table.

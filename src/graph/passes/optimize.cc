@@ -31,6 +31,7 @@ void optimize_step(Graph& graph) {
 void optimize(Graph& graph, const PassOptions& options) {
   widen_halves(graph);
   recognize_composites(graph);
+  fuse_rotary_embeddings(graph);
 
   // Fold into weights, pack them, and fuse epilogues.
   fuse_quantized_products(graph);
@@ -42,6 +43,7 @@ void optimize(Graph& graph, const PassOptions& options) {
 
   // Fuse what is left.
   fuse_lookups(graph);
+  fuse_residual_norms(graph);
   fuse_elementwise_chains(graph);
 
   // Last, since the consumers of pieces must be final.

@@ -2,6 +2,7 @@
 
 #include "ebb/load_options.h"
 #include "graph/graph.h"
+#include "kernels/gemm.h"
 
 namespace ebb {
 
@@ -20,6 +21,8 @@ void recognize_composites(Graph& graph);
 /// Those that suit a traced training step.
 void optimize_step(Graph& graph);
 
+/// Moves the nodes that loading computes to the front, so that a rule may use any of them at any node.
+void hoist_constants(Graph& graph);
 /// Merges nodes that apply one operator to equal inputs.
 void merge_common_code(Graph& graph);
 /// Drops arithmetic that changes nothing, and makes one clamp of Max, Min and clamps in a row.
@@ -55,14 +58,23 @@ void fuse_convolution_epilogues(Graph& graph);
 void fuse_separable_convolutions(Graph& graph);
 /// Replaces two products and the masks and softmax between them by one attention operator.
 void fuse_attention(Graph& graph);
+/// Replaces the slices, products and sum of a rotary embedding by one operator.
+void fuse_rotary_embeddings(Graph& graph);
 /// Multiplies the bytes behind two dequantised operands. `fuse_linear` then takes in the scales.
 void fuse_quantized_products(Graph& graph);
 /// Packs the constant matrices of products, and fuses the scales, biases, activations and residuals after
 /// them.
 void fuse_linear(Graph& graph, const PassOptions& options);
-/// A step of `fuse_linear`: computes attention's query, key and value in one product where they share an
-/// input.
+/// How `fuse_linear` holds a matrix of these sizes.
+kernels::Packing packing_for(int64_t depth, int64_t columns, const PassOptions& options);
+/// A step of `fuse_linear`: has lookups read a table from the packed matrix of a product that shares it.
+void tie_tables(Graph& graph, const PassOptions& options);
+/// Another: computes attention's query, key and value in one product where they share an input.
 void merge_projections(Graph& graph);
+/// Another: makes one product of two that share an input and are multiplied together.
+void fuse_gates(Graph& graph);
+/// Has layer and RMS normalisation take in the additions before them.
+void fuse_residual_norms(Graph& graph);
 
 /// Makes one tiled pass of connected elementwise operators.
 void fuse_elementwise_chains(Graph& graph);

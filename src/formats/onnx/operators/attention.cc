@@ -164,16 +164,18 @@ Attention attend(const Tensor& query, const Tensor& key, const Tensor& value, co
   return {matmul(probabilities, for_each_head(value, query)), {scores, capped, masked, probabilities}};
 }
 
+// Spelled as exporters do, so that one pass fuses both.
 Tensor rotate(const Tensor& x, const Tensor& cosines, const Tensor& sines, bool interleaved) {
   const Dim& pairs = cosines.extent(-1);
-  const int64_t pair_axis = interleaved ? 4 : 3;
-  const Tensor paired =
-      unflatten(narrow(x, 3, 0, 2 * pairs), 3, interleaved ? Shape{pairs, 2} : Shape{2, pairs});
-  const Tensor a = select(paired, pair_axis, 0);
-  const Tensor b = select(paired, pair_axis, 1);
-  const Tensor cosine = unsqueeze(cosines, 1);
-  const Tensor sine = unsqueeze(sines, 1);
-  const Tensor rotated = flatten(stack({cosine * a - sine * b, sine * a + cosine * b}, pair_axis), 3);
+  const Tensor start = 2 * pairs == x.extent(3) ? x : narrow(x, 3, 0, 2 * pairs);
+  const auto part = [&](int64_t index) {
+    return interleaved ? slice(start, 3, index, {}, 2) : narrow(start, 3, index * pairs, pairs);
+  };
+  const auto paired = [&](const Tensor& a, const Tensor& b) {
+    return interleaved ? flatten(stack({a, b}, -1), -2) : cat({a, b}, -1);
+  };
+  const auto for_both = [&](const Tensor& table) { return unsqueeze(paired(table, table), 1); };
+  const Tensor rotated = start * for_both(cosines) + paired(-part(1), part(0)) * for_both(sines);
   return 2 * pairs == x.extent(3) ? rotated : cat({rotated, slice(x, 3, 2 * pairs, {})}, 3);
 }
 

@@ -1,0 +1,106 @@
+// A table that is both looked up and multiplied by, as a language model's embedding often is, is held once:
+// packed for the product, with the lookups reading from that.
+#include <unordered_map>
+
+#include "ebb/ops/movement.h"
+#include "graph/passes/lookups.h"
+#include "graph/passes/passes.h"
+#include "graph/rewrite.h"
+#include "ops/apply.h"
+#include "ops/copy.h"
+#include "ops/packed_lookup.h"
+#include "ops/products.h"
+#include "ops/view.h"
+
+namespace ebb {
+namespace {
+
+using kernels::Packing;
+
+struct Origin {
+  Tensor table;
+  bool is_transposed = false;
+};
+
+// Goes back from a product's matrix through whatever keeps its values.
+Origin origin_of(const Tensor& matrix) {
+  Origin origin{matrix};
+  while (const Node* node = producer(origin.table)) {
+    const bool widens =
+        node->is(kCopy) && origin.table.dtype() == DType::kFloat32 && is_half(node->inputs[0].dtype());
+    if (!widens && !node->is(kPermute)) break;
+    origin.is_transposed ^= !widens && node->attrs.as<PermuteAttrs>().order[0] == 1;
+    origin.table = node->inputs[0];
+  }
+  return origin;
+}
+
+class Tie {
+ public:
+  Tie(Origin origin, FusedLinearAttrs attrs) : origin_(std::move(origin)), attrs_(attrs) {}
+
+  Tensors multiply(const Node& product) {
+    FusedLinear linear = FusedLinear::of(product.inputs, product.attrs);
+    if (origin_of(linear.matrix).is_transposed != origin_.is_transposed) return {};
+    linear.matrix = packed();
+    linear.attrs.packing = attrs_.packing;
+    return {linear()};
+  }
+
+  Tensors look_up(const Lookup& lookup) {
+    const PackedLookupAttrs attrs{lookup.part.table, lookup.part.wraps, attrs_.depth,
+                                  attrs_.columns,    attrs_.packing,    origin_.is_transposed};
+    return {to(apply(kPackedLookup, {packed(), lookup.ids}, attrs), lookup.table.dtype())};
+  }
+
+ private:
+  const Tensor& packed() {
+    if (packed_) return packed_;
+    const Tensor matrix = origin_.is_transposed ? transpose(origin_.table, 0, 1) : origin_.table;
+    return packed_ = apply(kPackMatrix, {to(matrix, DType::kFloat32)}, PackAttrs{attrs_.packing});
+  }
+
+  Origin origin_;
+  FusedLinearAttrs attrs_;
+  Tensor packed_;
+};
+
+}  // namespace
+
+void tie_tables(Graph& graph, const PassOptions& options) {
+  std::unordered_map<const Value*, std::optional<Tie>> ties;  // For every table that is looked up.
+  for (const auto& node : graph.nodes) {
+    const std::optional<Lookup> lookup = as_rows(*node);
+    if (lookup && value_of(lookup->table)) ties[value_of(lookup->table)];
+  }
+  const auto tie_of = [&](const Tensor& table) {
+    const auto found = ties.find(value_of(table));
+    return found == ties.end() ? nullptr : &found->second;
+  };
+
+  bool any = false;
+  for (const auto& node : graph.nodes) {
+    if (!node->is(kFusedLinear)) continue;
+    const Origin origin = origin_of(node->inputs[FusedLinear::kMatrix]);
+    std::optional<Tie>* tie = tie_of(origin.table);
+    FusedLinearAttrs attrs = node->attrs.as<FusedLinearAttrs>();
+    attrs.packing = packing_for(attrs.depth, attrs.columns, options);
+    // A lookup must not see rounded weights.
+    if (!tie || *tie || (attrs.packing != Packing::kPanels && attrs.packing != Packing::kPaired)) continue;
+    tie->emplace(origin, attrs);
+    any = true;
+  }
+  if (!any) return;
+
+  rewrite(graph, [&](const Node& node) -> Tensors {
+    if (const std::optional<Lookup> lookup = as_rows(node)) {
+      std::optional<Tie>* tie = tie_of(lookup->table);
+      return tie && *tie ? (*tie)->look_up(*lookup) : Tensors();
+    }
+    std::optional<Tie>* tie =
+        node.is(kFusedLinear) ? tie_of(origin_of(node.inputs[FusedLinear::kMatrix]).table) : nullptr;
+    return tie && *tie ? (*tie)->multiply(node) : Tensors();
+  });
+}
+
+}  // namespace ebb
