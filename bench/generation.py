@@ -13,7 +13,6 @@ import onnxruntime
 
 import ebb
 from bench import models, timing
-from ebb.model import Model
 from examples.text_generation.generate import generate
 
 PROMPT, TOKENS = list(range(1000, 1008)), 24
@@ -65,7 +64,7 @@ def generate_in_onnxruntime(session: onnxruntime.InferenceSession) -> list[int]:
     return tokens
 
 
-def generate_in_ebb(model: Model) -> list[int]:
+def generate_in_ebb(model: ebb.Model) -> list[int]:
     return list(generate(model, PROMPT, TOKENS))
 
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 import ebb
-from ebb.model import Model
 
 
-def generate(model: Model, prompt: list[int], count: int) -> Iterator[int]:
+def generate(model: ebb.Model, prompt: list[int], count: int) -> Iterator[int]:
     state = model.new_state(capacity=len(prompt) + count)
     ids = prompt
     for _ in range(count):

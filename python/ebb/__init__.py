@@ -25,9 +25,14 @@ from ebb._ebb import instruction_set as instruction_set
 from ebb._ebb import is_grad_enabled as is_grad_enabled
 from ebb._ebb import release_memory as release_memory
 from ebb._ebb import set_num_threads as set_num_threads
+from ebb._ebb import version as _version
 from ebb._embedding import *
 from ebb._lazy import lazy_attribute as _lazy_attribute
 from ebb._math import *
+from ebb._model import Model as Model
+from ebb._model import State as State
+from ebb._model import TensorInfo as TensorInfo
+from ebb._model import load as load
 from ebb._printing import set_printoptions as set_printoptions
 from ebb._random import *
 from ebb._reports import *
@@ -44,22 +49,21 @@ from ebb.autograd import enable_grad as enable_grad
 from ebb.autograd import inference_mode as inference_mode
 from ebb.autograd import no_grad as no_grad
 from ebb.autograd import set_grad_enabled as set_grad_enabled
-from ebb.model import Model as Model
-from ebb.model import TensorInfo as TensorInfo
-from ebb.model import load as load
 
 if _TYPE_CHECKING:  # At run time, these load on first use.
+    from ebb import backend as backend
     from ebb import distributed as distributed
     from ebb import func as func
     from ebb import nn as nn
     from ebb import optim as optim
+    from ebb._serialization import save as save
+    from ebb._tracing import CompiledModel as CompiledModel
+    from ebb._tracing import compile as compile
+    from ebb._tracing import export as export
     from ebb._training import compile_step as compile_step
     from ebb.func import vmap as vmap
-    from ebb.serialization import save as save
-    from ebb.tracing import compile as compile
-    from ebb.tracing import export as export
 
-__version__ = "0.1.0"
+__version__ = _version()
 
 bool = _types.bool_
 int8 = _types.int8
@@ -76,20 +80,26 @@ float32 = float = _types.float32
 float64 = double = _types.float64
 
 _LAZY = {
+    "backend": None,
     "nn": None,
     "optim": None,
     "func": None,
     "distributed": None,
     "vmap": "func",
-    "save": "serialization",
-    "compile": "tracing",
-    "export": "tracing",
+    "save": "_serialization",
+    "compile": "_tracing",
+    "CompiledModel": "_tracing",
+    "export": "_tracing",
     "compile_step": "_training",
 }
 
 
 def get_default_dtype() -> dtype:
     return float32
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_LAZY})
 
 
 def __getattr__(name: str) -> _Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._types import Error
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 from ebb.optim._single import group_numbers, step_alone
 from ebb.optim.optimizer import Optimizer
 

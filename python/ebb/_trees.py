@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -14,18 +14,19 @@ def leaves(tree: Any) -> list[Any]:
     return [tree]
 
 
-def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
-    """A tree of the same structure, with other leaves."""
-    return _rebuild(tree, iter(replacements))
-
-
-def _rebuild(tree: Any, replacements: Iterator[Any]) -> Any:
+def map_leaves(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """A tree of the same structure, with `change` applied to each leaf."""
     if isinstance(tree, dict):
-        return {key: _rebuild(child, replacements) for key, child in tree.items()}
+        return {key: map_leaves(child, change) for key, child in tree.items()}
     if isinstance(tree, tuple | list):
-        children = [_rebuild(child, replacements) for child in tree]
+        children = [map_leaves(child, change) for child in tree]
         return type(tree)(*children) if hasattr(tree, "_fields") else type(tree)(children)
-    return next(replacements)
+    return change(tree)
+
+
+def with_leaves(tree: Any, replacements: Iterable[Any]) -> Any:
+    remaining = iter(replacements)
+    return map_leaves(tree, lambda _: next(remaining))
 
 
 def spread(prefix: Any, tree: Any) -> list[Any] | None:

@@ -14,6 +14,7 @@ from ebb._types import Error
 
 __all__ = [
     "Function",
+    "FunctionCtx",
     "Variable",
     "backward",
     "enable_grad",
@@ -25,8 +26,8 @@ __all__ = [
     "set_grad_enabled",
 ]
 
-P = ParamSpec("P")
-R = TypeVar("R")
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
 class _GradMode:
@@ -47,7 +48,7 @@ class _GradMode:
     def __exit__(self, *exception: object) -> None:
         _ebb.set_grad_enabled(self._previous.pop())
 
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         def resumed(*args: Any, **kwargs: Any) -> Any:
             generator: Any = function(*args, **kwargs)
             sent = None
@@ -95,7 +96,7 @@ class set_grad_enabled(_GradMode):
     def __enter__(self) -> None:
         pass
 
-    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+    def __call__(self, function: Callable[_P, _R]) -> Callable[_P, _R]:
         self.__exit__()
         return super().__call__(function)
 

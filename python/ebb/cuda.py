@@ -1,5 +1,7 @@
 """Lets scripts that look for a GPU find that there is none."""
 
+__all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "manual_seed_all"]
+
 
 def is_available() -> bool:
     return False

@@ -7,6 +7,8 @@ from ebb._ebb import Tensor
 from ebb._math import Dims
 from ebb._types import Error
 
+__all__ = ["norm", "vector_norm"]
+
 
 def vector_norm(x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _math.norm(x, ord, dim, keepdim)

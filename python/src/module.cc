@@ -91,6 +91,7 @@ NB_MODULE(_ebb, m) {
   add_tensor_type(m);
   for (const auto add : all_bindings()) add(m);
 
+  m.def("version", &version);
   m.def("get_num_threads", &get_num_threads);
   m.def("set_num_threads", &set_num_threads, "count"_a);
   m.def("instruction_set", &instruction_set);

@@ -1,7 +1,7 @@
 """Modules, with PyTorch's names, arguments and state dict keys."""
 
 from ebb.nn import functional, init, parallel, utils
-from ebb.nn.activations import (
+from ebb.nn._activations import (
     ELU,
     GELU,
     GLU,
@@ -24,7 +24,7 @@ from ebb.nn.activations import (
     Softplus,
     Tanh,
 )
-from ebb.nn.composed import (
+from ebb.nn._composed import (
     ConstantPad1d,
     ConstantPad2d,
     CosineSimilarity,
@@ -38,9 +38,9 @@ from ebb.nn.composed import (
     ReplicationPad2d,
     ZeroPad2d,
 )
-from ebb.nn.containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
-from ebb.nn.embedding_bag import EmbeddingBag
-from ebb.nn.layers import (
+from ebb.nn._containers import ModuleDict, ModuleList, ParameterDict, ParameterList, Sequential
+from ebb.nn._embedding_bag import EmbeddingBag
+from ebb.nn._layers import (
     BatchNorm1d,
     BatchNorm2d,
     BatchNorm3d,
@@ -53,7 +53,7 @@ from ebb.nn.layers import (
     RMSNorm,
     Unflatten,
 )
-from ebb.nn.losses import (
+from ebb.nn._losses import (
     BCELoss,
     BCEWithLogitsLoss,
     CrossEntropyLoss,
@@ -65,12 +65,11 @@ from ebb.nn.losses import (
     NLLLoss,
     SmoothL1Loss,
 )
-from ebb.nn.module import Module
-from ebb.nn.onnx import from_onnx
-from ebb.nn.parameter import Parameter
-from ebb.nn.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
-from ebb.nn.reversible import AffineCoupling, Coupling, MomentumCoupling, ReversibleBlock, ReversibleSequence
-from ebb.nn.spatial import (
+from ebb.nn._module import Module
+from ebb.nn._onnx import from_onnx
+from ebb.nn._recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from ebb.nn._reversible import AffineCoupling, Coupling, MomentumCoupling, ReversibleBlock, ReversibleSequence
+from ebb.nn._spatial import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
     AdaptiveAvgPool3d,
@@ -91,7 +90,7 @@ from ebb.nn.spatial import (
     MaxPool3d,
     Upsample,
 )
-from ebb.nn.transformer import (
+from ebb.nn._transformer import (
     MultiheadAttention,
     Transformer,
     TransformerDecoder,
@@ -99,6 +98,7 @@ from ebb.nn.transformer import (
     TransformerEncoder,
     TransformerEncoderLayer,
 )
+from ebb.nn.parameter import Parameter
 
 __all__ = [
     "ELU",

@@ -7,7 +7,7 @@ from typing import Any
 
 from ebb._ebb import Tensor
 from ebb._types import Error
-from ebb.nn.module import Kind, Module
+from ebb.nn._module import Kind, Module
 
 
 def functional_call(

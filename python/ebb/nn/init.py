@@ -1,8 +1,23 @@
 """Initial values for parameters. Each function overwrites its tensor, unseen by autograd, and returns it."""
 
 from ebb import _ebb
-from ebb._ebb import Tensor
-from ebb._ebb import calculate_gain as calculate_gain
+from ebb._ebb import Tensor, calculate_gain
+
+__all__ = [
+    "calculate_gain",
+    "constant_",
+    "eye_",
+    "kaiming_normal_",
+    "kaiming_uniform_",
+    "normal_",
+    "ones_",
+    "orthogonal_",
+    "trunc_normal_",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
+]
 
 
 def zeros_(tensor: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import Any
 
 from ebb import _ebb
 from ebb.distributed import GradBucket, Work
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 
 __all__ = ["DistributedDataParallel"]
 

@@ -7,6 +7,8 @@ from typing import Self, cast
 from ebb import _ebb
 from ebb._ebb import Tensor
 
+__all__ = ["Parameter"]
+
 
 class Parameter(Tensor):
     """A tensor that is trained. It shares the elements of `data`."""

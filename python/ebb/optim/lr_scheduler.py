@@ -11,6 +11,21 @@ from ebb import _ebb
 from ebb._types import Error
 from ebb.optim.optimizer import Optimizer
 
+__all__ = [
+    "ConstantLR",
+    "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
+    "ExponentialLR",
+    "LRScheduler",
+    "LambdaLR",
+    "LinearLR",
+    "MultiStepLR",
+    "OneCycleLR",
+    "ReduceLROnPlateau",
+    "SequentialLR",
+    "StepLR",
+]
+
 
 class LRScheduler:
     """Sets an optimiser's rates to `get_lr()`, at once and on each `step`. `last_epoch` counts the steps."""

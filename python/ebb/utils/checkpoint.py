@@ -9,16 +9,18 @@ from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._types import Error
 
-R = TypeVar("R")
+__all__ = ["checkpoint", "checkpoint_sequential"]
+
+_R = TypeVar("_R")
 
 
 def checkpoint(
-    function: Callable[..., R],
+    function: Callable[..., _R],
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
     **kwargs: Any,
-) -> R:
+) -> _R:
     """Calls `function(*args, **kwargs)` but keeps none of its activations: backward calls it again.
 
     The second call draws the same random numbers and does not update running statistics again. Both values of
@@ -28,7 +30,7 @@ def checkpoint(
         raise Error("checkpoint: preserve_rng_state=False is not supported")
     positions = [i for i, x in enumerate(args) if isinstance(x, Tensor)]
     others = [None if isinstance(x, Tensor) else x for x in args]
-    results: list[R] | None = []
+    results: list[_R] | None = []
 
     def run(tensors: tuple[Tensor, ...]) -> None:
         given = dict(zip(positions, tensors, strict=True))

@@ -32,20 +32,20 @@ __all__ = [
     "random_split",
 ]
 
-Sample = TypeVar("Sample", covariant=True)
+_Sample = TypeVar("_Sample", covariant=True)
 
 
-class Dataset(Generic[Sample]):
+class Dataset(Generic[_Sample]):
     """Samples by position. A subclass also defines `__len__`."""
 
-    def __getitem__(self, index: Any) -> Sample:
+    def __getitem__(self, index: Any) -> _Sample:
         raise NotImplementedError(f"{type(self).__name__} has no __getitem__")
 
 
-class IterableDataset(Dataset[Sample]):
+class IterableDataset(Dataset[_Sample]):
     """Samples in a stream."""
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[_Sample]:
         raise NotImplementedError(f"{type(self).__name__} has no __iter__")
 
 
@@ -64,19 +64,19 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
-class Subset(Dataset[Sample]):
-    def __init__(self, dataset: Dataset[Sample], indices: Sequence[int]) -> None:
+class Subset(Dataset[_Sample]):
+    def __init__(self, dataset: Dataset[_Sample], indices: Sequence[int]) -> None:
         self.dataset = dataset
         self.indices = indices
 
-    def __getitem__(self, index: int) -> Sample:
+    def __getitem__(self, index: int) -> _Sample:
         return self.dataset[self.indices[index]]
 
     def __len__(self) -> int:
         return len(self.indices)
 
 
-class ConcatDataset(Dataset[Sample]):
+class ConcatDataset(Dataset[_Sample]):
     def __init__(self, datasets: Iterable[Any]) -> None:
         self.datasets = list(datasets)
         self._starts = [0, *itertools.accumulate(map(len, self.datasets))]
@@ -90,10 +90,10 @@ class ConcatDataset(Dataset[Sample]):
         return self._starts[-1]
 
 
-class Sampler(Generic[Sample]):
+class Sampler(Generic[_Sample]):
     """An order in which to visit a dataset. Any iterable of positions serves as one."""
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[_Sample]:
         raise NotImplementedError(f"{type(self).__name__} has no __iter__")
 
 
@@ -202,7 +202,7 @@ def _gather(dataset: Any, indices: list[int]) -> Any:
     return default_collate([dataset[i] for i in indices])
 
 
-class DataLoader(Generic[Sample]):
+class DataLoader(Generic[_Sample]):
     """Batches of a dataset, made on the calling thread. With no GPU, `pin_memory` has nothing to pin."""
 
     def __init__(

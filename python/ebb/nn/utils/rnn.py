@@ -9,6 +9,8 @@ from ebb import _ebb
 from ebb._creation import as_tensor
 from ebb._ebb import Tensor
 
+__all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
+
 
 class PackedSequence(NamedTuple):
     """Sequences without their padding: step by step, longest sequence first."""

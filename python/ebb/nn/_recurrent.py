@@ -7,8 +7,8 @@ from typing import Any
 
 from ebb._ebb import Tensor
 from ebb._types import Device, Error
-from ebb.nn.layers import DType
-from ebb.nn.module import Layer
+from ebb.nn._layers import DType
+from ebb.nn._native import Layer
 from ebb.nn.utils.rnn import PackedSequence
 
 State = tuple[Tensor, Tensor]

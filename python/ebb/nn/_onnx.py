@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ebb import _ebb
 from ebb._ebb import Tensor
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 
 
 class _OnnxModule(Module):

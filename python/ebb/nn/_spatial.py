@@ -7,8 +7,8 @@ from types import MappingProxyType
 from typing import Any
 
 from ebb._types import Device
-from ebb.nn.layers import DType, Sizes
-from ebb.nn.module import Layer
+from ebb.nn._layers import DType, Sizes
+from ebb.nn._native import Layer
 from ebb.nn.parameter import Parameter
 
 

@@ -1,9 +1,4 @@
-"""State dicts and checkpoints as safetensors files. Nothing is pickled, so loading runs no code.
-
-A dict of tensors is stored as just that. Any other nesting goes into the metadata as JSON, in which each
-container or tensor is an object with one key: {"dict": [[key, value], ...]}, {"list": [...]},
-{"tuple": [...]} or {"tensor": name}.
-"""
+"""State dicts and checkpoints as safetensors files, which docs/formats.md describes. Loading runs no code."""
 
 from __future__ import annotations
 

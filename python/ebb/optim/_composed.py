@@ -9,7 +9,8 @@ from ebb._creation import zeros, zeros_like
 from ebb._ebb import Tensor, promote_types
 from ebb._types import Error, float32, float64
 from ebb.autograd import no_grad
-from ebb.optim.optimizer import Params, _BuiltIn
+from ebb.optim._fused import _BuiltIn
+from ebb.optim.optimizer import _Params
 
 _Group = Mapping[str, Any]
 _State = dict[str, Tensor]
@@ -72,7 +73,7 @@ class RMSprop(_BuiltIn):
 
     def __init__(
         self,
-        params: Params,
+        params: _Params,
         lr: float = 1e-2,
         alpha: float = 0.99,
         eps: float = 1e-8,
@@ -92,7 +93,7 @@ class Adadelta(_BuiltIn):
 
     def __init__(
         self,
-        params: Params,
+        params: _Params,
         lr: float = 1.0,
         rho: float = 0.9,
         eps: float = 1e-6,

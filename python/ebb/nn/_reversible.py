@@ -10,8 +10,8 @@ from ebb import _ebb
 from ebb._ebb import NativeCoupling, Tensor
 from ebb._methods import Hook
 from ebb._types import Error
-from ebb.nn.containers import ModuleList
-from ebb.nn.module import Module
+from ebb.nn._containers import ModuleList
+from ebb.nn._module import Module
 
 if TYPE_CHECKING:
     from ebb.optim import Optimizer

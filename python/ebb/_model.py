@@ -128,7 +128,7 @@ def load(
         options = (threads, precision, optimize, memory_limit, winograd, split)
         if options != (None, "f32", True, None, True, "auto"):
             raise Error(f"load: {os.fspath(source)} holds tensors, so a model's options do not apply")
-        from ebb.serialization import load_saved
+        from ebb._serialization import load_saved
 
         return load_saved(source)
     if precision not in ("f32", "bf16"):

@@ -8,7 +8,7 @@ from ebb._creation import Sizes, ones, zeros
 from ebb._ebb import Tensor
 from ebb._types import Error
 from ebb.nn import functional
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 from ebb.nn.parameter import Parameter
 
 

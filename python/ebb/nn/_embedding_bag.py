@@ -7,7 +7,7 @@ from typing import Any
 from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._types import Device, dtype
-from ebb.nn.layers import _Table
+from ebb.nn._layers import _Table
 from ebb.nn.parameter import Parameter
 
 

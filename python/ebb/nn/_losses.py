@@ -7,7 +7,7 @@ from typing import Any
 
 from ebb._ebb import Tensor
 from ebb.nn import functional
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 
 
 class _Loss(Module):

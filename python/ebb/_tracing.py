@@ -12,21 +12,12 @@ from typing import Any
 from ebb import _ebb
 from ebb._creation import as_tensor
 from ebb._ebb import Tensor
+from ebb._model import Model
+from ebb._trees import map_leaves
 from ebb._types import Error
-from ebb.model import Model
-from ebb.nn.module import Module
+from ebb.nn._module import Module
 
 DynamicAxes = Mapping[str, Mapping[int, str] | Sequence[int]]
-
-
-def _map_nest(value: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy of a nest of tuples, lists and dicts, with `change` applied to whatever else is in it."""
-    if isinstance(value, dict):
-        return {key: _map_nest(item, change) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_map_nest(item, change) for item in value]
-        return type(value)(*items) if hasattr(value, "_fields") else type(value)(items)
-    return change(value)
 
 
 class _Nest:
@@ -41,14 +32,14 @@ class _Nest:
             found.append(item if isinstance(item, Tensor) else as_tensor(item))
             return self._HOLE
 
-        self.outline = _map_nest(value, take)
+        self.outline = map_leaves(value, take)
 
     def describe(self) -> str:
         """A description that differs if the structure, the order of a dict or anything but a tensor does."""
         return repr(self.outline)
 
     def filled(self, tensors: Iterator[Tensor]) -> Any:
-        return _map_nest(self.outline, lambda item: next(tensors) if item is self._HOLE else item)
+        return map_leaves(self.outline, lambda item: next(tensors) if item is self._HOLE else item)
 
 
 class _Trace:
@@ -62,7 +53,7 @@ class _Trace:
 
     def __call__(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         tensors: list[Tensor] = []
-        result = _map_nest(self.function(*self.inputs.filled(iter(inputs))), _size_as_tensor)
+        result = map_leaves(self.function(*self.inputs.filled(iter(inputs))), _size_as_tensor)
         self.outputs = _Nest(result, tensors)
         return tensors
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from ebb._ebb import Tensor
 from ebb._types import Device
+from ebb.nn._layers import DType
+from ebb.nn._native import Layer
 from ebb.nn.functional import _maybe_in_place
-from ebb.nn.layers import DType
-from ebb.nn.module import Layer
 
 
 class _InPlace(Layer):

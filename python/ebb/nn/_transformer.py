@@ -11,9 +11,10 @@ from ebb import _creation
 from ebb._ebb import Tensor
 from ebb._types import Device
 from ebb.nn import functional, init
-from ebb.nn.containers import ModuleList
-from ebb.nn.layers import DType, LayerNorm
-from ebb.nn.module import Layer, Module
+from ebb.nn._containers import ModuleList
+from ebb.nn._layers import DType, LayerNorm
+from ebb.nn._module import Module
+from ebb.nn._native import Layer
 
 Activation = str | Callable[[Tensor], Tensor]
 Mask = Tensor | None

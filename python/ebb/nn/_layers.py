@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ebb._ebb import Tensor
 from ebb._types import Device, dtype
-from ebb.nn.module import Layer
+from ebb.nn._native import Layer
 from ebb.nn.parameter import Parameter
 
 Sizes = int | Sequence[int]
