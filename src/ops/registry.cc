@@ -35,8 +35,9 @@ constexpr OperatorList (*kFamilies[])() = {
     creation_operators,   ctc_operators,       determinant_operators, embedding_operators,
     fourier_operators,    indexing_operators,  layer_norm_operators,  pad_operators,
     pooling_operators,    products_operators,  random_operators,      recurrent_operators,
-    reduction_operators,  region_operators,    softmax_operators,     sorting_operators,
-    unary_operators,      view_operators,
+    reduction_operators,  region_operators,    resize_operators,      scan_operators,
+    segment_operators,    softmax_operators,   sorting_operators,     unary_operators,
+    view_operators,
 };
 
 }  // namespace

@@ -2,7 +2,9 @@
 
 import contextlib
 import itertools
+import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,6 +144,14 @@ def layouts(array):
         yield np.moveaxis(np.moveaxis(array, min(1, array.ndim - 1), -1).copy(), -1, min(1, array.ndim - 1))
     else:
         yield from [array] * 3
+
+
+def test_every_family_is_in_the_registry():
+    """Or the next test would not see its operators."""
+    folder = Path(__file__).parents[2] / "src/ops"
+    sources = "".join(file.read_text() for file in folder.glob("*.cc"))
+    families = set(re.findall(r"^OperatorList (\w+)\(", sources, re.MULTILINE))
+    assert families == set(re.findall(r"(\w+_operators),", (folder / "registry.cc").read_text()))
 
 
 def test_every_operator_has_samples():
