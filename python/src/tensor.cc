@@ -3,6 +3,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string_view.h>
 
+#include "autograd/writes.h"
 #include "core/check.h"
 #include "ebb/autograd.h"
 #include "ebb/ops/movement.h"
@@ -58,7 +59,7 @@ EBB_BINDINGS(m) {
   m.def("strides_of", [](const Tensor& x) { return x.strides(); });
   m.def("has_data", [](const Tensor& x) { return x.has_data(); });
   m.def("is_batched", [](const Tensor& x) { return wrapper_of(x) != nullptr; });
-  m.def("version_of", [](const Tensor& x) { return x.has_data() ? x.impl().storage->version : 0; });
+  m.def("version_of", &version_of);
   m.def("is_row_major", [](const Tensor& x) { return !x.has_data() || x.is_contiguous(); });
   m.def("data_ptr", [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.bytes()); }, "input"_a);
   m.def("numel", [](const Tensor& x) { return x.shape().numel(); }, "input"_a);

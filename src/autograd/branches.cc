@@ -1,5 +1,6 @@
 #include "autograd/branches.h"
 
+#include "autograd/writes.h"
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
@@ -86,12 +87,9 @@ Tensors split_streams(const Tensor& x, List<Branch> branches, int64_t split_dim)
 
 Tensors call_branch(const Branch& branch, size_t index, const Tensor& source) {
   return blaming(index, [&] {
-    const auto version = [&] {
-      return physical(source).has_data() ? physical(source).impl().storage->version : 0;
-    };
-    const uint64_t before = version();
+    const uint64_t before = version_of(physical(source));
     Tensors results = branch.function(source);
-    require(version() == before, "it changed its input in place");
+    require(version_of(physical(source)) == before, "it changed its input in place");
     require(
         !results.empty() && std::all_of(results.begin(), results.end(), [](auto& x) { return x.defined(); }),
         "it must return tensors");

@@ -1,5 +1,6 @@
 #include "autograd/repeatable.h"
 #include "autograd/tape.h"
+#include "autograd/writes.h"
 #include "core/check.h"
 #include "ebb/autograd.h"
 
@@ -49,8 +50,6 @@ class Checkpoint final : public Keeper {
     uint64_t version;
     Snapshot value;
   };
-
-  static uint64_t version_of(const Tensor& x) { return x.has_data() ? x.impl().storage->version : 0; }
 
   [[noreturn]] static void refuse_difference() {
     fail("checkpoint: the function did not call the same operators on the same shapes when it ran again");

@@ -1,6 +1,7 @@
 // Operations with hand-written gradients.
 
 #include "autograd/tape.h"
+#include "autograd/writes.h"
 #include "core/check.h"
 #include "ebb/autograd.h"
 #include "ebb/ops/creation.h"
@@ -93,9 +94,8 @@ Tensors Function::operator()(TensorList inputs) const {
   for (const Tensor& x : inputs) {
     require(!recorded || !x || !wrapper_of(x), "{}: a custom gradient cannot be recorded inside vmap", name);
   }
-  const auto version = [](const Tensor& x) { return x.has_data() ? x.impl().storage->version : 0; };
   std::vector<uint64_t> versions;
-  for (const Tensor& x : inputs) versions.push_back(version(x));
+  for (const Tensor& x : inputs) versions.push_back(version_of(x));
 
   Tensors outputs;
   {
@@ -104,7 +104,7 @@ Tensors Function::operator()(TensorList inputs) const {
   }
   if (!recorded) return outputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
-    require(!edges[i] || version(inputs[i]) == versions[i],
+    require(!edges[i] || version_of(inputs[i]) == versions[i],
             "{}: forward changed input {}, which requires grad, in place", name, i);
   }
 

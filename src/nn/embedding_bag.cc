@@ -1,4 +1,4 @@
-#include "ebb/nn/embedding_bag.h"
+#include "nn/embedding_bag.h"
 
 #include "core/check.h"
 #include "ebb/autograd.h"

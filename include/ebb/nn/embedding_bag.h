@@ -32,9 +32,6 @@ struct EmbeddingBag : Layer<EmbeddingBagOptions> {
   Tensors forward_all(TensorList inputs) override;
 };
 
-/// `requires_grad_` for a table. The gradient of an 8-bit one is that of the numbers which it stands for.
-void require_table_grad(const Tensor& table);
-
 }  // namespace ebb::nn
 
 #pragma GCC visibility pop
