@@ -6,6 +6,7 @@
 
 #include "core/check.h"
 #include "core/layout.h"
+#include "core/spelling.h"
 #include "ebb/ops/random.h"
 
 namespace ebb::cli {
@@ -27,8 +28,8 @@ Bindings given_dims(const Options& options, const Declared& declared) {
     if (!symbols.contains(name)) {
       std::string known;
       for (const std::string& symbol : symbols) known += (known.empty() ? "" : ", ") + quote(symbol);
-      fail("--dim: the model's inputs have no symbol {}; they have {}", quote(name),
-           known.empty() ? "none" : known);
+      fail("--dim: the model's inputs have no symbol {}{}; they have {}", quote(name),
+           did_you_mean(name, {symbols.begin(), symbols.end()}), known.empty() ? "none" : known);
     }
     const Dim& first = bindings.emplace(name, size).first->second;
     require(first == size, "--dim: {} is given as both {} and {}", quote(name), first, size);

@@ -6,6 +6,7 @@
 
 #include "commands.h"
 #include "core/check.h"
+#include "core/spelling.h"
 #include "ebb/system.h"
 #include "ops/split_squeeze.h"
 #include "runtime/report/text.h"
@@ -37,6 +38,40 @@ std::string not_negative(const std::string& text) {
   return std::strtod(text.c_str(), nullptr) >= 0 ? "" : "expected a number that is not negative";
 }
 
+CLI::Validator one_of(const std::vector<std::string>& choices) {
+  const std::string listed = CLI::detail::join(choices, ", ");
+  const auto check = [=](const std::string& text) {
+    if (std::find(choices.begin(), choices.end(), text) != choices.end()) return std::string();
+    return fmt::format("expected one of {}; found {}{}", listed, quote(text), did_you_mean(text, choices));
+  };
+  return {check, "{" + CLI::detail::join(choices, ",") + "}"};
+}
+
+/// The first unknown command or flag, if any. It goes before other complaints, which it has often caused.
+std::string unknown_word(const CLI::App& app) {
+  std::vector<std::string> flags, commands;
+  for (const CLI::Option* option : app.get_options()) {
+    for (const std::string& name : option->get_lnames()) flags.push_back("--" + name);
+  }
+  for (const CLI::App* command : app.get_subcommands({})) commands.push_back(command->get_name());
+  for (const std::string& word : app.remaining()) {
+    const std::string flag = word.substr(0, word.find('='));
+    if (flag == "--") break;
+    if (flag.starts_with('-'))
+      return fmt::format("unknown flag {}{}", quote(flag), did_you_mean(flag, flags));
+    if (!commands.empty())
+      return fmt::format("unknown command {}{}", quote(word), did_you_mean(word, commands));
+  }
+  return app.get_subcommands().empty() ? "" : unknown_word(*app.get_subcommands().front());
+}
+
+// Tests run every example.
+std::string examples(std::initializer_list<const char*> lines) {
+  std::string text = "Examples:";
+  for (const char* line : lines) text += fmt::format("\n  {}", line);
+  return text;
+}
+
 class Parser {
  public:
   Parser() {
@@ -45,12 +80,22 @@ class Parser {
                          get_num_threads() == 1 ? "" : "s");
     });
     app_.require_subcommand(0, 1);
+    app_.get_formatter()->column_width(34);
+    app_.get_formatter()->label("SUBCOMMAND", "COMMAND");
+    app_.footer(
+        examples({"ebb run model.onnx --input inputs.npz", "ebb cost --help"}) +
+        "\n\nThe exit status is 0 when done, 1 if the job failed or was refused, and 2 for wrong usage.");
 
     CLI::App& running = add_command("run", "Run a model", run);
+    running.footer(examples({"ebb run model.onnx --input inputs.npz --output outputs.npz",
+                             "ebb run model.onnx --input image=image.npy --json",
+                             "ebb run model.onnx --dim batch=8 --threads 1"}));
     add_file(running, "--output", options_.output,
              "Write the outputs to a .npz file, or the only one to .npy");
 
     CLI::App& costing = add_command("cost", "Say what a model will take, without running it", cost);
+    costing.footer(examples({"ebb cost model.onnx", "ebb cost model.onnx --dim batch=8 --json",
+                             "ebb cost model.onnx --train --loss cross-entropy --batch 64"}));
     CLI::Option* train =
         costing.add_flag("--train", options_.costs_training, "Say what training it will take");
     for (CLI::Option* option : add_training_flags(costing)) option->needs(train);
@@ -66,6 +111,10 @@ class Parser {
         ->needs(train);
 
     CLI::App& training = add_command("train", "Fine-tune a model, inside a memory budget", fine_tune);
+    training.footer(examples(
+        {"ebb train model.onnx --data data.npz --loss cross-entropy --output tuned.onnx --memory 512MiB",
+         "ebb train model.onnx --data data.npz --loss cross-entropy --output tuned.onnx --epochs 3 "
+         "--resume"}));
     add_training_flags(training);
     training
         .add_option("--timeout", options_.timeout,
@@ -79,6 +128,8 @@ class Parser {
 
     CLI::App& quantizing = add_command(
         "quantize", "Write a model with int8 weights, and say what error that causes", quantize_file);
+    quantizing.footer(examples({"ebb quantize model.onnx --output int8.onnx",
+                                "ebb quantize model.onnx --output int8.onnx --data data.npz"}));
     quantizing.add_option("--output", options_.output, "The quantised model")->type_name("FILE")->required();
     quantizing
         .add_option("--data", options_.training.data,
@@ -92,13 +143,15 @@ class Parser {
 
     CLI::App& profiling =
         add_command("profile", "Say what each operator took, against the machine's limit", profile);
+    profiling.footer(examples({"ebb profile model.onnx --dim batch=8 --html profile.html"}));
     add_file(profiling, "--html", options_.html, "Write a page with a roofline, memory over time and tables");
     add_file(profiling, "--trace", options_.trace, "Write a trace that Perfetto opens");
-    profiling.add_option("--seconds", options_.seconds, "How long to measure")
+    profiling.add_option("--seconds", options_.seconds, "How long to measure; by default 0.5")
         ->check(CLI::Range(0.0, 3600.0));
 
     CLI::App& verifying =
         add_command("verify", "Compare the optimised graph with the plain one, node by node", verify);
+    verifying.footer(examples({"ebb verify model.onnx --input inputs.npz"}));
     verifying.remove_option(verifying.get_option("--no-optimize"));
     verifying
         .add_option("--tolerance", options_.tolerance,
@@ -115,7 +168,11 @@ class Parser {
       app_.exit(help);
       return kDone;
     } catch (const std::exception& error) {
-      fmt::print(stderr, "error: {}\nRun with --help for the usage.\n", printable(error.what()));
+      const std::string unknown = unknown_word(app_);
+      const auto chosen = app_.get_subcommands();
+      fmt::print(stderr, "error: {}\nRun `ebb {}--help` for the usage.\n",
+                 unknown.empty() ? printable(error.what()) : unknown,
+                 chosen.empty() ? "" : chosen.front()->get_name() + " ");
       return kWrongUsage;
     }
     const std::string result = command_(options_);
@@ -126,7 +183,7 @@ class Parser {
 
  private:
   CLI::App& add_command(const char* name, const char* description, Command command) {
-    CLI::App& app = *app_.add_subcommand(name, description);
+    CLI::App& app = *app_.add_subcommand(name, description)->group("Commands");
     app.callback([this, command] { command_ = command; });
     app.add_option("MODEL", options_.model, "An ONNX file")->required()->type_name("");
     add_value(app, "--input", "NAME=FILE.npy|FILE.npz", "Inputs; without any, seeded ones are made",
@@ -140,7 +197,7 @@ class Parser {
         [this](const std::string& text) { options_.load.threads = parse_integer("--threads", text, 1); });
     add_value(app, "--precision", "NAME", "What products multiply in", [this](const std::string& name) {
       options_.load.precision = name == "bf16" ? Precision::kBFloat16 : Precision::kFloat32;
-    })->check(CLI::IsMember({"f32", "bf16"}));
+    })->check(one_of({"f32", "bf16"}));
     add_value(app, "--memory", "SIZE", "Refuse a job that needs more than this, such as 512MiB",
               [this](const std::string& text) { options_.load.memory_limit = parse_bytes(text); });
     add_value(app, "--seed", "N", "For made-up inputs and random operators", [this](const std::string& text) {
@@ -154,7 +211,8 @@ class Parser {
     app.add_option_function<std::string>(
            "--split", [this](const std::string& mode) { options_.load.split = parse_split_mode(mode); },
            "Make the pieces of splits views or copies")
-        ->check(CLI::IsMember({"auto", "view", "copy"}));
+        ->type_name("NAME")
+        ->check(one_of({"auto", "view", "copy"}));
     app.add_flag("--json", options_.json, "Print JSON");
     return app;
   }
@@ -177,19 +235,19 @@ class Parser {
         add("--validation", "PATH", settings.validation, "Data to score after each epoch"),
         add("--output", "FILE", options_.output, "The model with its new weights"),
         add("--loss", "NAME", settings.loss, "On the first output")
-            ->check(CLI::IsMember({"cross-entropy", "mse", "bce"})),
+            ->check(one_of({"cross-entropy", "mse", "bce"})),
         add_count("--batch", settings.batch, 1, "Examples at a time; by default 32"),
         add_count("--accumulate", settings.accumulate, 1, "Batches to each update"),
         steps,
         add_count("--epochs", settings.epochs, 1, "Passes over the data; by default 1")->excludes(steps),
         add("--optimizer", "NAME", settings.optimizer, "By default adamw")
-            ->check(CLI::IsMember({"sgd", "adam", "adamw", "adagrad"})),
+            ->check(one_of({"sgd", "adam", "adamw", "adagrad"})),
         add("--lr", "X", settings.lr, "The learning rate; by default 1e-4")->check(not_negative),
         add("--weight-decay", "X", settings.weight_decay, "By default 0.01 for adamw, and otherwise 0")
             ->check(not_negative),
         add("--momentum", "X", settings.momentum, "For sgd")->check(not_negative),
         add("--schedule", "NAME", settings.schedule, "How the rate falls")
-            ->check(CLI::IsMember({"constant", "cosine", "linear"})),
+            ->check(one_of({"constant", "cosine", "linear"})),
         add_count("--warmup", settings.warmup, 0, "Steps over which the rate first rises"),
         add("--clip", "X", settings.clip, "Scale gradients down to this joint norm")->check(not_negative),
         add("--freeze", "PATTERN", settings.freeze,

@@ -4,16 +4,14 @@
 #include <fstream>
 
 #include "commands.h"
-#include "core/arithmetic.h"
 #include "core/check.h"
 #include "core/parallel.h"
 #include "distributed/world.h"
-#include "inputs.h"
 #include "job.h"
-#include "runtime/report/json.h"
 #include "runtime/report/text.h"
 #include "runtime/stopwatch.h"
 #include "train/trainer.h"
+#include "training.h"
 
 namespace ebb::cli {
 namespace {
@@ -36,13 +34,6 @@ int64_t peak_resident_bytes() {
   }
   status >> kibibytes;
   return kibibytes << 10;
-}
-
-Json budget_json(const train::Budget& budget) {
-  return {{"weights_bytes", budget.weights},     {"optimizer_bytes", budget.optimizer},
-          {"gradients_bytes", budget.gradients}, {"arena_bytes", budget.activations},
-          {"data_bytes", budget.data},           {"program_bytes", budget.program},
-          {"peak_bytes", budget.total()}};
 }
 
 class Display final : public train::Listener {
@@ -140,50 +131,6 @@ class Display final : public train::Listener {
   std::optional<train::Progress> last_;
 };
 
-train::Settings settings_of(const Options& options) {
-  train::Settings settings = options.training;
-  settings.model = options.model;
-  settings.output = options.output.value_or("");
-  settings.seed = options.seed;
-  settings.memory = options.load.memory_limit;
-  return settings;
-}
-
-// Without data, --dim gives the sizes. That of the first axis is the batch.
-std::vector<Type> rows_from_dims(const Options& options, const nn::OnnxModule& model,
-                                 train::Settings& settings) {
-  std::vector<Type> rows;
-  const NamedTensors inputs = bind_inputs(options, model.inputs());
-  for (size_t i = 0; i < inputs.size(); ++i) {
-    const auto& [name, x] = inputs[i];
-    require(x.rank() > 0 && x.shape().without(0).is_static(),
-            "input {} has the shape {}; give its sizes with --dim, or give --data", quote(name), x.shape());
-    if (x.extent(0) != model.inputs()[i].shape[0]) settings.batch = std::max<int64_t>(x.size(0), 1);
-    rows.push_back({x.dtype(), x.shape().without(0)});
-  }
-  return rows;
-}
-
-struct Scaling {
-  int64_t bytes_sent;
-  double seconds;
-  double speed_up;
-};
-
-// A ring sends each gradient around twice, in pieces. None of that is assumed to hide behind backward.
-Scaling scaling_of(const Options& options, train::Job& job, double batch_seconds) {
-  const int ranks = options.training.ranks;
-  int64_t bytes = 0;
-  for (const train::Learner& learner : job.optimizer().learners()) bytes += learner.value.nbytes();
-  const int64_t sent = (Dim(bytes) * 2 * (ranks - 1) / ranks).value();
-  const double messages = 2.0 * (ranks - 1) * static_cast<double>(ceil_div(bytes, distributed::kPieceBytes));
-  const double seconds =
-      static_cast<double>(sent) / static_cast<double>(options.bandwidth) + messages * options.latency;
-  const double work =
-      batch_seconds * static_cast<double>(ceil_div(job.pacing().rank_rows, job.pacing().batch_rows));
-  return {sent, seconds, ranks * work / (work + seconds)};
-}
-
 }  // namespace
 
 std::string fine_tune(const Options& options) {
@@ -199,55 +146,6 @@ std::string fine_tune(const Options& options) {
   train::fine_tune(settings, display);
   display.finished(settings.output);
   return {};
-}
-
-std::string training_cost(const Options& options) {
-  const ThreadLimit limit(options.load.threads);
-  train::Settings settings = settings_of(options);
-  nn::OnnxModule model(settings.model, settings.freeze);
-  const auto open = [&](const std::string& path) {
-    return path.empty() ? std::nullopt : std::optional(train::Dataset(path, train::column_names(model)));
-  };
-  const std::optional<train::Dataset> data = open(settings.data);
-  const std::optional<train::Dataset> held_out = open(settings.validation);
-  const train::Objective objective(
-      model, settings.loss,
-      data ? train::row_types(*data, model.inputs().size() + 1) : rows_from_dims(options, model, settings));
-  train::Job job(settings, model, objective,
-                 data ? data->rows() : (Dim(settings.batch) * settings.accumulate * settings.ranks).value(),
-                 held_out ? held_out->rows() : 0,
-                 std::max(data ? data->working_bytes() : 2 << 20, held_out ? held_out->working_bytes() : 0));
-  job.require_fit();
-
-  const auto [report, repeated_flops] = job.cost();
-  const Scaling scaling = scaling_of(options, job, *report.predicted_seconds);
-  if (options.json) {
-    Json json = Json::parse(to_json(report));
-    json["memory"].update(budget_json(job.budget()));
-    json["total"]["recomputed_flops"] = repeated_flops;
-    if (settings.ranks > 1) {
-      json["scaling"] = {{"ranks", settings.ranks},
-                         {"bytes_sent", scaling.bytes_sent},
-                         {"communication_seconds", scaling.seconds},
-                         {"speed_up", scaling.speed_up}};
-    }
-    return json_text(json);
-  }
-  const double repeated_share =
-      static_cast<double>(repeated_flops) / std::max(1.0, static_cast<double>(report.total.flops->value()));
-  const std::string ranks = settings.ranks == 1
-                                ? ""
-                                : fmt::format(
-                                      "Each of {} ranks sends {} a step, in {} by the model of a ring: "
-                                      "{:.2f} times the speed of one rank.\n",
-                                      settings.ranks, format_bytes(static_cast<double>(scaling.bytes_sent)),
-                                      format_seconds(scaling.seconds), scaling.speed_up);
-  return fmt::format(
-             "{}\nThe counts and the time are those of one batch of {}, and {:.0f}% of the FLOPs are "
-             "recomputation.\nTraining needs at most {}.\n",
-             to_string(report), *job.pacing().batch_sizes().rbegin(), 100 * repeated_share,
-             to_string(job.budget())) +
-         ranks;
 }
 
 }  // namespace ebb::cli

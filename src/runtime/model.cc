@@ -4,6 +4,7 @@
 #include "core/cpu.h"
 #include "core/float_modes.h"
 #include "core/parallel.h"
+#include "core/spelling.h"
 #include "runtime/footprint.h"
 #include "runtime/runner.h"
 #include "runtime/stopwatch.h"
@@ -79,8 +80,10 @@ size_t input_index(const Model& model, std::string_view name) {
   const std::vector<TensorInfo>& inputs = model.inputs();
   const auto found =
       std::find_if(inputs.begin(), inputs.end(), [&](const TensorInfo& info) { return info.name == name; });
-  if (found == inputs.end()) fail("the model has no input {}; it takes: {}", quote(name), list_of(inputs));
-  return static_cast<size_t>(found - inputs.begin());
+  if (found != inputs.end()) return static_cast<size_t>(found - inputs.begin());
+  std::vector<std::string> names;
+  for (const TensorInfo& info : inputs) names.push_back(info.name);
+  fail("the model has no input {}{}; it takes: {}", quote(name), did_you_mean(name, names), list_of(inputs));
 }
 
 SmallVector<Tensor, 16> order_inputs(const Model& model, const NamedTensors& given) {

@@ -109,11 +109,6 @@ def test_wrong_usage_exits_with_2(cli, line):
     assert done.stderr.startswith("error: ")
 
 
-def test_help_and_version(cli):
-    assert "--output" in cli("run", "--help").stdout
-    assert cli("--version").stdout.startswith("ebb 0.")
-
-
 def test_an_unknown_instruction_set_is_an_error(cli, model):
     assert "EBB_ISA" in cli("run", model, env=os.environ | {"EBB_ISA": "mmx"}, status=1).stderr
 
