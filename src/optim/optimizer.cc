@@ -12,6 +12,8 @@
 namespace ebb::optim {
 namespace {
 
+constexpr int64_t kStateVersion = 1;
+
 std::string state_prefix(size_t index) { return fmt::format("state.{}.", index); }
 
 std::string lr_key(size_t group) { return fmt::format("param_groups.{}.lr", group); }
@@ -57,6 +59,7 @@ NamedTensors Optimizer::state_dict() {
   for (size_t group = 0; group < group_count_; ++group) {
     state.emplace_back(lr_key(group), full({}, lr(group), DType::kFloat64));
   }
+  state.emplace_back("version", full({}, kStateVersion));
   return state;
 }
 
@@ -64,6 +67,13 @@ void Optimizer::load_state_dict(const NamedTensors& state) {
   const NoGrad no_grad;
   nn::Faults faults;
   std::map<std::string, Tensor> unused(state.begin(), state.end());
+  if (const auto version = unused.extract("version"); !version) {
+    faults.add("version", "is missing");
+  } else if (faults.check_shape(version.key(), version.mapped(), {})) {
+    const auto found = version.mapped().item<int64_t>();
+    require(found == kStateVersion, "load_state_dict: the state has version {}, but this Ebb reads {}", found,
+            kStateVersion);
+  }
   std::vector<State> states(entries_.size());
   for (size_t i = 0; i < entries_.size(); ++i) {
     const std::string prefix = state_prefix(i);

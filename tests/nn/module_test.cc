@@ -8,6 +8,8 @@
 #include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/optim.h"
+#include "ebb/safetensors.h"
+#include "errors.h"
 
 namespace ebb::nn {
 namespace {
@@ -75,6 +77,23 @@ TEST(Optimizer, ResumesFromItsStateDict) {
   train(second, resumed);
   EXPECT_GT(distance(first.gain, ones({2})), 0.1);
   EXPECT_EQ(distance(first.gain, second.gain), 0);
+}
+
+// Users hold such files, so never write this one again. It is `unbroken` after its first `train`.
+TEST(Optimizer, AlwaysResumesFromAStateOfVersion1) {
+  Linear first({2, 1, false}), second({2, 1, false});
+  init::ones_(first.tensor("weight"));
+  optim::Adam unbroken(first.parameters(), {.lr = 0.1}), resumed(second.parameters());
+  train(first, unbroken);
+  second.load_state_dict(first.state_dict());
+  NamedTensors stored = load_safetensors("tests/stored/optimizer_1.safetensors");
+  resumed.load_state_dict(stored);
+  train(first, unbroken);
+  train(second, resumed);
+  EXPECT_LT(distance(first.tensor("weight"), second.tensor("weight")), 1e-6);
+
+  for (auto& [name, value] : stored) value = name == "version" ? value + 1 : value;
+  EXPECT_ERROR(resumed.load_state_dict(stored), "has version 2, but this Ebb reads 1");
 }
 
 TEST(Optimizer, ListsEveryFaultOfAStateDict) {

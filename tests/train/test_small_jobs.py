@@ -45,7 +45,9 @@ def test_a_checkpoint_of_version_1_always_resumes(cli, job, tmp_path):
     arguments = [*job(dropout, ratio=np.float32(0.25), training=True), "--batch", 4, "--lr", 0.05]
     cli(*arguments, "--steps", 8)
     unbroken = weights_of(tmp_path / "out.onnx")["w"]
-    shutil.copy(Path(__file__).with_name("version_1.checkpoint"), tmp_path / "out.onnx.checkpoint")
+    shutil.copy(
+        Path(__file__).parents[1] / "stored/checkpoint_1.safetensors", tmp_path / "out.onnx.checkpoint"
+    )
     assert events(cli(*arguments, "--steps", 8, "--resume"), "resume")[0]["step"] == 4
     assert_close(weights_of(tmp_path / "out.onnx")["w"], unbroken)
 
