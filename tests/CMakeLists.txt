@@ -29,6 +29,8 @@ foreach(layer core kernels ops autograd graph runtime formats capi service nn op
     endif()
   endif()
 endforeach()
+add_test(NAME core/without_spinning COMMAND test_core --gtest_filter=Parallel.*:Tasks.*)
+set_tests_properties(core/without_spinning PROPERTIES ENVIRONMENT EBB_SPIN_US=0)
 
 # Most kernels are tested through Python. Under a sanitizer that takes a preload, which the Makefile gives.
 if(EBB_BUILD_PYTHON AND NOT EBB_SANITIZE)

@@ -144,7 +144,7 @@ Plan record_steps(const Stage& stage, TensorList actual, const Bindings& binding
 void complete_plan(Plan& plan) {
   schedule(plan);
   place_concatenated(plan);
-  plan.waves = find_waves(plan);
+  locate_chains(plan);
   lay_out_memory(plan);
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/symbolic.h"
+#include "core/tasks.h"
 #include "graph/graph.h"
 
 namespace ebb {
@@ -16,7 +17,8 @@ struct Step {
   Tensors in;
   Tensors out;
   std::shared_ptr<detail::Storage> scratch = nullptr;
-  /// Steps of one wave are consecutive, and its chains run side by side. Wave 0 stands for running alone.
+  /// Steps of one wave are consecutive, as are those of each of its chains. Waves count from 1; a step of
+  /// wave 0 runs alone.
   uint32_t wave = 0;
   uint32_t chain = 0;
   bool is_repeat = false;  ///< Computes again what was dropped to save memory.
@@ -40,9 +42,11 @@ struct Buffer {
   int64_t bytes() const { return storage->bytes; }
 };
 
-/// Chains of steps that do not depend on each other. Chain i is the steps [starts[i], starts[i + 1]).
+/// Chains of steps that run side by side, each as soon as those that it reads have ended. Chain i is the
+/// steps [starts[i], starts[i + 1]).
 struct Wave {
-  std::vector<size_t> starts;
+  TaskGraph chains;
+  std::vector<size_t> starts = {};
 };
 
 /// The kernel calls of some nodes for one set of sizes, and the place of every tensor. Its tensors point

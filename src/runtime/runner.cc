@@ -2,7 +2,6 @@
 
 #include "core/allocator.h"
 #include "core/check.h"
-#include "core/parallel.h"
 #include "runtime/replay.h"
 
 namespace ebb {
@@ -43,16 +42,9 @@ void run_step(const Plan& plan, size_t index, StepObserver* observer) {
   });
 }
 
-// After a failure no step starts, those that are running are awaited, and the first error is raised.
 void run_wave(const Plan& plan, const Wave& wave) {
-  std::atomic<bool> failed = false;
-  parallel_for(std::ssize(wave.starts) - 1, 1, [&](int64_t first, int64_t last) {
-    try {
-      for (size_t now = wave.starts[first]; now < wave.starts[last] && !failed; ++now)
-        run_step(plan, now, nullptr);
-    } catch (...) {
-      if (!failed.exchange(true)) throw;
-    }
+  wave.chains.run([&](size_t chain) {
+    for (size_t now = wave.starts[chain]; now < wave.starts[chain + 1]; ++now) run_step(plan, now, nullptr);
   });
 }
 

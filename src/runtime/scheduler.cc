@@ -1,7 +1,5 @@
 #include "runtime/scheduler.h"
 
-#include <map>
-
 #include "core/parallel.h"
 #include "runtime/arena.h"
 
@@ -14,16 +12,58 @@ constexpr size_t kNone = Buffer::kNone;
 constexpr double kCall = 60;
 constexpr double kPerFlop = 1.0 / 80;
 constexpr double kPerByte = 1.0 / 50;
+constexpr double kClaim = 40;
 constexpr double kForkAndJoin = 1500;
 // A longer step keeps the threads busy by itself. Steps are not moved across it, which bounds the memory that
 // reordering can cost, nor across an impure one.
 constexpr double kLongStep = 100'000;
+// A wave reuses no memory, so it takes in no further level once it writes this many bytes.
+constexpr int64_t kWaveBytes = 2 << 20;
 
 struct Chain {
   size_t level;  // One more than that of any chain that it depends on.
-  std::vector<size_t> steps;
-  double time_alone = 0;
+  std::vector<size_t> steps = {};
+  SmallVector<size_t, 3> parents = {};
+  int64_t bytes = 0;
+  double time_alone = kClaim;
   double time_shared = 0;  // With all threads on each step in turn.
+  // In the wave that it was last tried in.
+  double end = 0;
+  size_t task = kNone;
+};
+
+// The expected course of a wave, to which chains are added level by level. Each goes to the thread that is
+// free first.
+class Forecast {
+ public:
+  Forecast(int threads, size_t first_level) : free_at_(threads, 0), first_level_(first_level) {}
+
+  Forecast with(List<size_t> level, std::vector<Chain>& chains) const {
+    Forecast next = *this;
+    for (const size_t index : level) {
+      Chain& chain = chains[index];
+      double& time = *std::min_element(next.free_at_.begin(), next.free_at_.end());
+      for (const size_t parent : chain.parents) {
+        if (chains[parent].level >= first_level_) time = std::max(time, chains[parent].end);
+      }
+      chain.end = time += chain.time_alone;
+      next.in_turn_ += chain.time_shared;
+      next.bytes_ += chain.bytes;
+    }
+    return next;
+  }
+
+  double side_by_side() const { return *std::max_element(free_at_.begin(), free_at_.end()) + kForkAndJoin; }
+  bool pays() const { return side_by_side() < in_turn_; }
+  double time() const { return std::min(side_by_side(), in_turn_); }
+  bool is_full() const { return bytes_ >= kWaveBytes; }
+  size_t first_level() const { return first_level_; }
+
+ private:
+  SmallVector<double, 8> free_at_;
+  size_t first_level_;
+  double in_turn_ = 0;
+  int64_t bytes_ = 0;
 };
 
 class Scheduler {
@@ -77,39 +117,64 @@ class Scheduler {
       level = std::max(level, after);
     }
     chain_of_[now] = continues ? chain_of_[deepest] : chains_.size();
-    Chain& chain = continues ? chains_[chain_of_[now]] : chains_.emplace_back(Chain{level, {}});
+    Chain& chain = continues ? chains_[chain_of_[now]] : chains_.emplace_back(Chain{level});
     chain.steps.push_back(now);
+    for (const size_t parent : parents_[now]) {
+      if (parent >= start && chain_of_[parent] != chain_of_[now]) chain.parents.push_back(chain_of_[parent]);
+    }
+    for (const Tensor& x : plan_.steps[now].out) chain.bytes += std::min(x.nbytes(), kWaveBytes);
     chain.time_alone += time;
     chain.time_shared += std::min(time, time / threads_ + kForkAndJoin);
   }
 
-  bool pays(const std::vector<const Chain*>& chains) const {
-    // Each chain goes to the thread that is free first.
-    std::vector<double> busy(threads_);
-    double in_turn = 0;
-    for (const Chain* chain : chains) {
-      *std::min_element(busy.begin(), busy.end()) += chain->time_alone;
-      in_turn += chain->time_shared;
+  using Level = SmallVector<size_t, 4>;
+
+  // A wave goes on through the next level if starting its chains early beats waiting for all before them.
+  void form_waves(size_t start) {
+    std::vector<Level> levels;
+    for (size_t index = 0; index < chains_.size(); ++index) {
+      levels.resize(std::max(levels.size(), chains_[index].level + 1));
+      levels[chains_[index].level].push_back(index);
     }
-    return chains.size() > 1 && *std::max_element(busy.begin(), busy.end()) + kForkAndJoin < in_turn;
+    const size_t waves_before = plan_.waves.size();
+    for (size_t last = 0; last < levels.size();) {
+      Forecast wave = Forecast(threads_, last).with(levels[last], chains_);
+      for (++last; last < levels.size() && !wave.is_full(); ++last) {
+        const double apart = wave.time() + Forecast(threads_, last).with(levels[last], chains_).time();
+        const Forecast joined = wave.with(levels[last], chains_);
+        if (joined.side_by_side() >= apart) break;
+        wave = joined;
+      }
+      if (wave.pays()) add_wave(std::span(levels).subspan(wave.first_level(), last - wave.first_level()));
+    }
+    if (plan_.waves.size() > waves_before) reorder(levels, start);
+    chains_.clear();
   }
 
-  void form_waves(size_t start) {
-    const std::vector<Chain> chains = std::exchange(chains_, {});
-    std::map<size_t, std::vector<const Chain*>> levels;
-    for (const Chain& chain : chains) levels[chain.level].push_back(&chain);
-    if (std::none_of(levels.begin(), levels.end(), [&](const auto& level) { return pays(level.second); }))
-      return;
-
-    std::vector<Step> ordered;
-    for (const auto& [level, members] : levels) {
-      const uint32_t wave = pays(members) ? ++waves_ : 0;
-      for (uint32_t chain = 0; chain < members.size(); ++chain) {
-        for (const size_t index : members[chain]->steps) {
-          Step& step = ordered.emplace_back(std::move(plan_.steps[index]));
-          step.wave = wave;
-          step.chain = chain;
+  void add_wave(List<Level> levels) {
+    TaskGraph& tasks = plan_.waves.emplace_back().chains;
+    const size_t first_level = chains_[levels[0][0]].level;
+    for (const Level& level : levels) {
+      for (const size_t index : level) {
+        Chain& chain = chains_[index];
+        SmallVector<size_t, 8> parents;
+        for (const size_t parent : chain.parents) {
+          if (chains_[parent].level >= first_level) parents.push_back(chains_[parent].task);
         }
+        chain.task = tasks.add(parents);
+        for (const size_t step : chain.steps) {
+          plan_.steps[step].wave = static_cast<uint32_t>(plan_.waves.size());
+          plan_.steps[step].chain = static_cast<uint32_t>(chain.task);
+        }
+      }
+    }
+  }
+
+  void reorder(List<Level> levels, size_t start) {
+    std::vector<Step> ordered;
+    for (const Level& level : levels) {
+      for (const size_t index : level) {
+        for (const size_t step : chains_[index].steps) ordered.push_back(std::move(plan_.steps[step]));
       }
     }
     std::move(ordered.begin(), ordered.end(), plan_.steps.begin() + static_cast<ptrdiff_t>(start));
@@ -121,7 +186,6 @@ class Scheduler {
   std::vector<size_t> children_;
   std::vector<size_t> chain_of_;
   std::vector<Chain> chains_;  // Of the steps since the last long one.
-  uint32_t waves_ = 0;
 };
 
 }  // namespace
@@ -139,20 +203,20 @@ void schedule(Plan& plan) {
   if (thread_count() > 1) Scheduler(plan, thread_count()).run();
 }
 
-std::vector<Wave> find_waves(const Plan& plan) {
-  std::vector<Wave> waves;
-  for (size_t now = 0; now < plan.steps.size(); ++now) {
-    const Step& step = plan.steps[now];
-    if (step.wave == 0) continue;
-    if (now == 0 || plan.steps[now - 1].wave != step.wave) {
-      waves.push_back({{now, now + 1}});
-    } else if (plan.steps[now - 1].chain != step.chain) {
-      waves.back().starts.push_back(now + 1);
-    } else {
-      waves.back().starts.back() = now + 1;
+// A chain may have lost all its steps, as a concatenation does whose inputs are written in place.
+void locate_chains(Plan& plan) {
+  size_t now = 0;
+  for (uint32_t number = 1; number <= plan.waves.size(); ++number) {
+    Wave& wave = plan.waves[number - 1];
+    const auto is_in = [&](size_t step, uint32_t mark) {
+      return step < plan.steps.size() && plan.steps[step].wave == mark;
+    };
+    while (is_in(now, 0)) ++now;
+    for (size_t chain = 0; chain <= wave.chains.size(); ++chain) {
+      wave.starts.push_back(now);
+      while (is_in(now, number) && plan.steps[now].chain == chain) ++now;
     }
   }
-  return waves;
 }
 
 }  // namespace ebb

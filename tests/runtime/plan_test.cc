@@ -68,6 +68,30 @@ TEST(Scheduler, RunsTowersSideBySideToTheSameBits) {
   }
 }
 
+// One long branch beside another that forks and joins twice, by concatenations that leave no step behind.
+Tensors uneven_branches(TensorList in) {
+  const auto layers = [&](Tensor x, int count) {
+    for (int layer = 0; layer < count; ++layer) x = tanh(matmul(x, in[0]));
+    return x;
+  };
+  Tensor forking = in[1];
+  for (int round = 0; round < 2; ++round) {
+    forking = cat({layers(sin(narrow(forking, 0, 0, 8)), 2), layers(cos(narrow(forking, 0, 8, 8)), 2)});
+  }
+  return {layers(in[1], 6), forking};
+}
+
+TEST(Scheduler, OneWaveHoldsChainsThatWaitForEachOther) {
+  const std::vector<Type> types{floats({64, 64}), floats({16, 64})};
+  const Model sequential = traced_model(types, uneven_branches, {.threads = 1});
+  const Model scheduled = traced_model(types, uneven_branches, {.threads = 2});
+  const Plan plan = plan_of(scheduled, {{64, 64}, {16, 64}});
+  ASSERT_EQ(plan.waves.size(), 1);
+  EXPECT_GE(plan.waves[0].chains.size(), 6);
+  const Tensors in{randn({64, 64}), randn({16, 64})};
+  for (int round = 0; round < 50; ++round) ASSERT_TRUE(same_bits(run(scheduled, in), run(sequential, in)));
+}
+
 // Square matrices, combined at random by operators that view, overwrite, join and multiply.
 Tensors random_graph(TensorList in, unsigned seed) {
   std::mt19937 random(seed);
@@ -102,7 +126,9 @@ TEST(Plan, RandomGraphsMatchEagerCalls) {
     const Computation function = [&](TensorList x) { return random_graph(x, seed); };
     const LoadOptions options{.threads = static_cast<int>(1 + seed % 3), .optimize = seed % 5 == 0};
     const Model model = traced_model({type_of(in[0]), type_of(in[1])}, function, options);
-    ASSERT_TRUE(same_bits(run(model, in), function(in))) << "seed " << seed;
+    const Tensors expected = function(in);
+    for (int round = 0; round < 3; ++round)
+      ASSERT_TRUE(same_bits(run(model, in), expected)) << "seed " << seed;
   }
 }
 
