@@ -10,15 +10,21 @@ export PYTHONPATH := $(EBB_BUILD_DIR)/python
 
 ENGINE_PACKAGES := g++ cmake ninja-build ccache libcli11-dev libfmt-dev libhwy-dev libzip-dev \
   libprotozero-dev nlohmann-json3-dev zlib1g-dev
-TEST_PACKAGES := openmpi-bin python3-dev python3-venv libgmock-dev librapidcheck-dev libbenchmark-dev
+TEST_PACKAGES := openmpi-bin pkgconf python3-dev python3-venv libgmock-dev librapidcheck-dev libbenchmark-dev
 FUZZ_PACKAGES := clang-19 libclang-rt-19-dev llvm-19 python3-venv
+AARCH64_LIBRARIES := libstdc++-12-dev libfmt-dev libhwy-dev libzip-dev libprotozero-dev nlohmann-json3-dev \
+  zlib1g-dev libcli11-dev libgmock-dev librapidcheck-dev libbenchmark-dev libpython3-dev python3
+AARCH64_WHEELS := hypothesis ml_dtypes nanobind numpy onnx onnxruntime pytest
+AARCH64_TESTS ?= tests/ops tests/graph tests/formats/test_onnx_conformance.py tests/formats/test_onnx_microsoft.py \
+  tests/runtime/test_state.py
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
+STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.h')
 
-.PHONY: help setup install run demo test test-peers test-sanitizers fuzz bench lint format command configure build
+.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -32,6 +38,15 @@ install: ## install the Python module and the command into VENV
 	@tools/apt-install $(ENGINE_PACKAGES) python3-dev python3-venv
 	@tools/pip-install $(VENV) build
 	$(PYTHON) -m pip install .
+
+# The wheel is built from the source distribution, and then takes in the shared libraries that it needs.
+dist: ## write a source distribution and a self-contained wheel to dist/
+	@tools/apt-install $(ENGINE_PACKAGES) python3-dev python3-venv
+	@tools/pip-install $(VENV) dist
+	rm -rf dist
+	$(PYTHON) -m build
+	PATH="$(dir $(PYTHON)):$$PATH" auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+	rm dist/*-linux_*.whl
 
 run: command ## build the command, and classify ten handwritten digits
 	$(BUILD)/cli/ebb run examples/digits/digits.onnx --input examples/digits/samples.npz
@@ -48,6 +63,25 @@ test-peers: build ## compare large pretrained models with other engines; downloa
 	@tools/apt-install chromium
 	@tools/pip-install $(VENV) test peers
 	$(PYTHON) -m pytest -q tests/peers
+
+test-packages: dist ## install the wheel and a git URL in clean environments, and use add_subdirectory
+	@tools/pip-install $(VENV) test
+	$(PYTHON) -m pytest -q tests/packages
+
+test-aarch64: ROOT = $(EBB_BUILD_DIR)-aarch64-root
+test-aarch64: ## cross-build for aarch64, and run the tests of kernels and models under qemu-user
+	@tools/apt-install cmake ninja-build ccache g++-aarch64-linux-gnu qemu-user python3-venv
+	@tools/pip-install $(VENV) build
+	@PYTHON=$(PYTHON) tools/make-aarch64-root $(ROOT) "$(AARCH64_LIBRARIES)" "$(AARCH64_WHEELS)"
+	$(CONFIGURE) -B $(BUILD)-aarch64 --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(ROOT) $(STRICT) \
+	  -DEBB_BUILD_PYTHON=ON -DEBB_BUILD_TESTS=ON -DPython_EXECUTABLE=$(ROOT)/python
+	cmake --build $(BUILD)-aarch64 -j $(JOBS)
+	ctest --test-dir $(BUILD)-aarch64 -j $(JOBS) --output-on-failure
+	EBB_BUILD_DIR=$(BUILD)-aarch64 $(ROOT)/python -m pytest -q $(AARCH64_TESTS)
+
+test-clang: ## build with Clang, where a warning is an error, and run the tests
+	@tools/apt-install clang-19
+	$(MAKE) test BUILD=$(BUILD)-clang CMAKE_FLAGS="-DCMAKE_CXX_COMPILER=clang++-19 $(STRICT)"
 
 # Python itself is not instrumented, so the sanitizer's runtime has to be loaded first.
 test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own

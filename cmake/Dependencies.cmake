@@ -1,14 +1,28 @@
-# What the library needs. `make setup` installs all of it on Debian.
-find_package(fmt REQUIRED)
-find_package(Threads REQUIRED)
-find_package(ZLIB REQUIRED)
-find_library(ZIP_LIBRARY zip REQUIRED)
+# What the library needs. On Debian, `make setup` installs all of it.
+function(require_dependency found debian_package)
+  if(NOT found)
+    message(FATAL_ERROR "Ebb needs ${debian_package}, as Debian and Ubuntu name it. README.md lists all such packages.")
+  endif()
+endfunction()
 
-find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h REQUIRED)
-find_path(JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt QUIET)
+require_dependency("${fmt_FOUND}" libfmt-dev)
+find_package(ZLIB QUIET)
+require_dependency("${ZLIB_FOUND}" zlib1g-dev)
+find_library(ZIP_LIBRARY zip)
+require_dependency("${ZIP_LIBRARY}" libzip-dev)
+find_path(HIGHWAY_INCLUDE_DIR hwy/highway.h)
+require_dependency("${HIGHWAY_INCLUDE_DIR}" libhwy-dev)
+find_path(JSON_INCLUDE_DIR nlohmann/json.hpp)
+require_dependency("${JSON_INCLUDE_DIR}" nlohmann-json3-dev)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp)
+require_dependency("${PROTOZERO_INCLUDE_DIR}" libprotozero-dev)
+
 set(EBB_HEADER_ONLY_DIRS ${HIGHWAY_INCLUDE_DIR} ${JSON_INCLUDE_DIR} ${PROTOZERO_INCLUDE_DIR})
 set(EBB_DEPENDENCIES fmt::fmt Threads::Threads ${ZIP_LIBRARY} ZLIB::ZLIB)
 if(EBB_SANITIZE)
   list(APPEND EBB_DEPENDENCIES hwy)  # Sanitizers turn on Highway's assertions.
 endif()
+# The same for users of the installed static library. Plain names spare all other users a search for packages.
+set(EBB_LINK_NAMES fmt zip z pthread stdc++ m)

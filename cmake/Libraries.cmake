@@ -1,4 +1,4 @@
-# The sources are compiled once, and linked as a static and a shared library.
+# The sources are compiled once, and linked as a static, a shared and an inference-only library.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 add_library(ebb_objects OBJECT ${sources})
 target_include_directories(ebb_objects PRIVATE include src)
@@ -33,8 +33,9 @@ add_ebb_library(ebb_shared shared ebb SHARED $<TARGET_OBJECTS:ebb_objects>)
 export_only(ebb_shared ebb.map)
 foreach(target ebb ebb_shared)
   target_compile_features(${target} INTERFACE cxx_std_20)
-  target_link_libraries(${target} PRIVATE ${EBB_DEPENDENCIES})
+  target_link_libraries(${target} PRIVATE "$<BUILD_INTERFACE:${EBB_DEPENDENCIES}>")
 endforeach()
+target_link_libraries(ebb INTERFACE "$<INSTALL_INTERFACE:${EBB_LINK_NAMES}>")
 
 # The C API, and whatever it reaches in the static library.
 add_ebb_library(ebb_inference inference ebb-inference SHARED

@@ -1,4 +1,4 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -6,7 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_ebb NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 target_link_libraries(_ebb PRIVATE ebb_internal Python::NumPy)
-target_link_options(_ebb PRIVATE LINKER:--exclude-libs,ALL)
+target_link_options(_ebb PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map,--gc-sections,--as-needed)
 
 # The build folder holds a working package: the module, and links to the Python sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ebb)
@@ -17,7 +17,3 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry ${entries})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/ebb/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
-
-if(SKBUILD)
-  install(TARGETS _ebb LIBRARY DESTINATION ebb)
-endif()

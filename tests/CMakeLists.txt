@@ -33,7 +33,7 @@ add_test(NAME core/without_spinning COMMAND test_core --gtest_filter=Parallel.*:
 set_tests_properties(core/without_spinning PROPERTIES ENVIRONMENT EBB_SPIN_US=0)
 
 # Most kernels are tested through Python. Under a sanitizer that takes a preload, which the Makefile gives.
-if(EBB_BUILD_PYTHON AND NOT EBB_SANITIZE)
+if(EBB_BUILD_PYTHON AND NOT EBB_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   add_test_per_instruction_set(python ${Python_EXECUTABLE} -m pytest -q -m kernels)
 endif()
