@@ -84,8 +84,8 @@ Tensor Tracer::add_input(std::string name, Type type) {
   return alias(x);
 }
 
-Tensor Tracer::add_weight(std::string name, Type type, WeightReader read) {
-  Node& node = record(kWeight, {}, WeightAttrs{name, type, std::move(read)}, type);
+Tensor Tracer::add_weight(std::string name, Type type, WeightReader read, PartReader read_part) {
+  Node& node = record(kWeight, {}, WeightAttrs{name, type, std::move(read), std::move(read_part)}, type);
   value_of(node.outputs[0])->name = name;
   node.name = std::move(name);
   node.kind = "initializer";

@@ -14,10 +14,20 @@ inline constexpr int64_t kSmallConstant = 1024;
 /// Writes a weight's elements, in row-major order. It is called while the model loads, if at all.
 using WeightReader = std::function<void(std::span<std::byte> destination)>;
 
+/// Stretches of `length` bytes, which start at `offset` and lie `stride` apart.
+struct Runs {
+  int64_t offset;
+  int64_t length;
+  int64_t stride;
+};
+/// Fills `destination` with runs of those elements. Passes may call it.
+using PartReader = std::function<void(Runs runs, std::span<std::byte> destination)>;
+
 struct WeightAttrs {
   std::string name;
   Type type;
   WeightReader read;
+  PartReader read_part = {};  ///< Empty unless the elements are stored as they are held.
 };
 /// A large constant that has not been read yet.
 extern const Operator kWeight;
@@ -38,7 +48,7 @@ class Tracer final : public Recorder {
   Tracer& operator=(const Tracer&) = delete;
 
   Tensor add_input(std::string name, Type type);
-  Tensor add_weight(std::string name, Type type, WeightReader read);
+  Tensor add_weight(std::string name, Type type, WeightReader read, PartReader read_part = {});
   void add_output(std::string name, const Tensor& x);
 
   /// Sets the name and kind that the next nodes get.

@@ -84,7 +84,7 @@ OnnxModule::OnnxModule(const std::string& path, const std::vector<std::string>& 
 void OnnxModule::make_constants_inputs() {
   rewrite(graph_, [&](const Node& node) -> Tensors {
     if (!node.is(kWeight)) return {};
-    auto [name, type, read] = node.attrs.as<WeightAttrs>();
+    auto [name, type, read, read_part] = node.attrs.as<WeightAttrs>();
     while (name.empty() || find(name)) name += '_';
     register_buffer(name, unread(type), false);
     stored_.push_back({name, type, read});

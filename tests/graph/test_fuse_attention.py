@@ -57,6 +57,12 @@ def grouped_heads(g):
     return g.attend(g.scores(key), value)
 
 
+def dynamo_grouped_heads(g):
+    key, value = (g.repeat_heads(g.Slice(x, [0], [2], [1])) for x in "kv")
+    columns = g.Reshape(g.Transpose(g.Reshape(key, [-1, S, D]), perm=[0, 2, 1]), [B, H, D, S])
+    return g.attend(g.MatMul("q", columns), value)
+
+
 def shared_keys(g):
     return g.attend(g.scores(g.Slice("k", [0, 0], [1, 1], [0, 1])))
 
@@ -142,7 +148,7 @@ def test_spellings_fuse(spelling):
     assert not {"matmul", "softmax", "mul", "div"} & set(operators)
 
 
-@pytest.mark.parametrize("spelling", [dynamo, grouped_heads])
+@pytest.mark.parametrize("spelling", [dynamo, grouped_heads, dynamo_grouped_heads])
 def test_reshapes_that_would_copy_are_removed(spelling):
     assert "expand" not in operators_of(spelling)
     assert "permute" not in operators_of(spelling)

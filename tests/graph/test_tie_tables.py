@@ -1,6 +1,7 @@
 """A table that is looked up and multiplied by is held once."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import TensorProto
 
@@ -17,6 +18,8 @@ HEADS = {
     "gemm": lambda g, table: g.Gemm("x", table, np.ones(ROWS, np.float32), transB=1),
     "scaled": lambda g, table: g.Mul(g.MatMul("x", g.Transpose(table)), 0.25),
     "not transposed": lambda g, table: g.MatMul(g.Pad("x", [0, 0, 0, ROWS - WIDTH]), table),
+    "stored again": lambda g, _: g.Gemm("x", TABLE, transB=1),
+    "stored transposed": lambda g, _: g.MatMul("x", TABLE.T),
     "twice": lambda g, table: g.Sub(*(g.MatMul(x, g.Transpose(table)) for x in ("x", g.Abs("x")))),
 }
 
@@ -60,6 +63,7 @@ def test_bf16_does_not_round_what_is_looked_up():
 
 NEAR_MISSES = {
     "another table": lambda g, _: g.MatMul("x", g.Transpose(TABLE[::-1])),
+    "stored in the same order": lambda g, _: g.MatMul("x", TABLE.reshape(WIDTH, ROWS)),
     "changed": lambda g, table: g.MatMul("x", g.Transpose(g.Abs(table))),
     "reshaped": lambda g, table: g.MatMul("x", g.Reshape(table, [WIDTH, ROWS])),
     "rounded": lambda g, table: g.MatMul(
@@ -72,6 +76,25 @@ NEAR_MISSES = {
 def test_near_misses_keep_their_table(name):
     g, rows, logits = tied(NEAR_MISSES[name])
     assert kernels_of(g.checked(FEEDS, rows, logits), FEEDS) == ["lookups", "fused_linear"]
+
+
+@pytest.mark.parametrize("external", [False, True])
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("differs_at", [None, 0, 2099])
+def test_a_stored_copy_is_compared_in_full(tmp_path, external, transposed, differs_at):
+    table = RANDOM.standard_normal((2100, WIDTH), np.float32)  # More than is compared at once.
+    copy = table.copy()
+    if differs_at is not None:
+        copy[differs_at, 5] = np.nextafter(copy[differs_at, 5], np.float32(9))
+    g, *outputs = tied(
+        lambda g, _: g.MatMul("x", copy.T) if transposed else g.Gemm("x", copy, transB=1), table
+    )
+    onnx.save(g.proto(FEEDS, outputs), tmp_path / "model.onnx", save_as_external_data=external)
+    model = ebb.load(tmp_path / "model.onnx")
+    assert ("packed_lookup" in model._ops()) == (differs_at is None)
+    rows, logits = model.run(FEEDS).values()
+    np.testing.assert_array_equal(rows, table[FEEDS["ids"]])
+    np.testing.assert_allclose(logits, FEEDS["x"] @ copy.T, atol=1e-3)
 
 
 def test_a_table_may_be_multiplied_both_ways():

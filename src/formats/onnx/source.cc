@@ -49,6 +49,21 @@ std::string read_pipe(const std::string& path) {
   return {std::istreambuf_iterator<char>(pipe.rdbuf()), {}};
 }
 
+// Calls `read(offset, part)` for each run that `destination` has room for.
+void for_each_run(Runs runs, std::span<std::byte> destination,
+                  FunctionRef<void(int64_t, std::span<std::byte>)> read) {
+  const auto length = static_cast<size_t>(runs.length);
+  for (size_t done = 0; done < destination.size(); done += length, runs.offset += runs.stride) {
+    read(runs.offset, destination.subspan(done, length));
+  }
+}
+
+ByteReader from_start(PartReader read) {
+  return [read = std::move(read)](std::span<std::byte> destination) {
+    read({0, std::ssize(destination), 0}, destination);
+  };
+}
+
 }  // namespace
 
 Source::Source(const std::string& path) : path_(path) {
@@ -84,15 +99,22 @@ ModelProto Source::parse() const {
   return model;
 }
 
-ByteReader Source::reader(int64_t offset) const {
-  if (file_)
-    return [file = file_, offset](std::span<std::byte> destination) { file->read(offset, destination); };
-  return [first = bytes_.data() + offset, owner = piped_](std::span<std::byte> destination) {
-    std::copy_n(first, destination.size(), destination.data());
+ByteReader Source::reader(int64_t offset) const { return from_start(part_reader(offset)); }
+
+ByteReader Source::reader(const ExternalData& external, int64_t length) const {
+  return from_start(part_reader(external, length));
+}
+
+PartReader Source::part_reader(int64_t offset) const {
+  return [file = file_, bytes = bytes_, owner = piped_, offset](Runs runs, std::span<std::byte> destination) {
+    for_each_run(runs, destination, [&](int64_t at, std::span<std::byte> part) {
+      if (file) return file->read(offset + at, part);
+      std::copy_n(bytes.data() + offset + at, part.size(), part.data());
+    });
   };
 }
 
-ByteReader Source::reader(const ExternalData& external, int64_t length) const {
+PartReader Source::part_reader(const ExternalData& external, int64_t length) const {
   const std::string name = quote(external.location);
   require(!path_.empty(), "its elements are in the side file {}, so the model must be loaded by its path",
           name);
@@ -105,9 +127,11 @@ ByteReader Source::reader(const ExternalData& external, int64_t length) const {
       "its side file {} has {} bytes; expected {} from offset {}. It may be truncated, or a Git LFS pointer",
       name, size, length, external.offset);
   // Opened for each read, since a model may have more side files than a process may hold open.
-  return [path = path.string(), offset = external.offset, name](std::span<std::byte> destination) {
+  return [path = path.string(), offset = external.offset, name](Runs runs, std::span<std::byte> destination) {
     try {
-      InputFile(path).read(offset, destination);
+      const InputFile file(path);
+      for_each_run(runs, destination,
+                   [&](int64_t at, std::span<std::byte> part) { file.read(offset + at, part); });
     } catch (const Error&) {
       rethrow_within(fmt::format("side file {}", name));
     }

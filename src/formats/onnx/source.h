@@ -8,6 +8,7 @@
 #include "core/function_ref.h"
 #include "core/input_file.h"
 #include "formats/onnx/proto.h"
+#include "graph/tracer.h"
 
 namespace ebb::onnx {
 
@@ -35,6 +36,9 @@ class Source {
   ByteReader reader(int64_t offset) const;
   /// Checks that the side file is within the model's folder, and has `length` bytes at the offset.
   ByteReader reader(const ExternalData& external, int64_t length) const;
+  /// The same two, for parts of those bytes.
+  PartReader part_reader(int64_t offset) const;
+  PartReader part_reader(const ExternalData& external, int64_t length) const;
 
  private:
   std::string path_;

@@ -95,12 +95,20 @@ void widen_in_place(std::span<std::byte> bytes, ElementType element) {
   }
 }
 
+/// For a floating-point matrix that `reader_of` has checked, and that is stored as raw data.
+PartReader part_reader_of(const TensorProto& proto, const Source& source) {
+  if (proto.dims.size() != 2 || !is_floating_code(proto.element_type)) return {};
+  if (proto.external) return source.part_reader(*proto.external, raw_length(proto));
+  return proto.raw && proto.raw->length > 0 ? source.part_reader(proto.raw->offset) : PartReader();
+}
+
 Item import_dense(const TensorProto& proto, const std::string& name, const Source& source, Tracer& tracer) {
   const auto [dtype, bits] = element_type_from(proto.element_type);
   WeightReader read = reader_of(proto, source);
   const int64_t bytes = dense_bytes(dtype, proto.dims);
   if (bytes / item_size(dtype) > kSmallConstant)
-    return {tracer.add_weight(name, {dtype, proto.dims}, std::move(read)), bits};
+    return {tracer.add_weight(name, {dtype, proto.dims}, std::move(read), part_reader_of(proto, source)),
+            bits};
   Tensor constant = Tensor::allocate(dtype, proto.dims);
   read({constant.bytes(), static_cast<size_t>(bytes)});
   return {std::move(constant), bits};

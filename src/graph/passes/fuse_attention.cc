@@ -53,9 +53,11 @@ Tensor key_from(const Tensor& columns) {
   if (const Node* unmerging = produced_by(columns, kReshape)) {
     const Tensor merged = transposed_from(unmerging->inputs[0]);
     const Node* merging = merged ? produced_by(merged, kReshape) : nullptr;
-    if (merging && merging->inputs[0].shape() == swapped(columns.shape()) &&
+    const Shape shape = swapped(columns.shape());
+    if (merging && merging->inputs[0].shape().numel() == shape.numel() &&
         merged.extent(-1) == columns.extent(-2) && merged.extent(-2) == columns.extent(-1)) {
-      return merging->inputs[0];
+      const Tensor& source = merging->inputs[0];  // Of five axes, if its heads are repeated.
+      return source.shape() == shape ? source : reshape(source, shape);
     }
   }
   return transpose(columns, -2, -1);

@@ -5,6 +5,7 @@
 #include "ebb/ops/movement.h"
 #include "graph/passes/lookups.h"
 #include "graph/passes/passes.h"
+#include "graph/passes/weight_copies.h"
 #include "graph/rewrite.h"
 #include "ops/apply.h"
 #include "ops/copy.h"
@@ -39,9 +40,10 @@ class Tie {
  public:
   Tie(Origin origin, FusedLinearAttrs attrs) : origin_(std::move(origin)), attrs_(attrs) {}
 
+  bool is_transposed() const { return origin_.is_transposed; }
+
   Tensors multiply(const Node& product) {
     FusedLinear linear = FusedLinear::of(product.inputs, product.attrs);
-    if (origin_of(linear.matrix).is_transposed != origin_.is_transposed) return {};
     linear.matrix = packed();
     linear.attrs.packing = attrs_.packing;
     return {linear()};
@@ -69,37 +71,38 @@ class Tie {
 
 void tie_tables(Graph& graph, const PassOptions& options) {
   std::unordered_map<const Value*, std::optional<Tie>> ties;  // For every table that is looked up.
+  WeightCopies copies;
   for (const auto& node : graph.nodes) {
     const std::optional<Lookup> lookup = as_rows(*node);
-    if (lookup && value_of(lookup->table)) ties[value_of(lookup->table)];
+    const Value* table = lookup ? value_of(lookup->table) : nullptr;
+    if (table && ties.try_emplace(table).second) copies.add_original(lookup->table);
   }
-  const auto tie_of = [&](const Tensor& table) {
-    const auto found = ties.find(value_of(table));
-    return found == ties.end() ? nullptr : &found->second;
-  };
 
-  bool any = false;
+  std::unordered_map<const Node*, Tie*> products;
   for (const auto& node : graph.nodes) {
     if (!node->is(kFusedLinear)) continue;
-    const Origin origin = origin_of(node->inputs[FusedLinear::kMatrix]);
-    std::optional<Tie>* tie = tie_of(origin.table);
     FusedLinearAttrs attrs = node->attrs.as<FusedLinearAttrs>();
     attrs.packing = packing_for(attrs.depth, attrs.columns, options);
     // A lookup must not see rounded weights.
-    if (!tie || *tie || (attrs.packing != Packing::kPanels && attrs.packing != Packing::kPaired)) continue;
-    tie->emplace(origin, attrs);
-    any = true;
-  }
-  if (!any) return;
-
-  rewrite(graph, [&](const Node& node) -> Tensors {
-    if (const std::optional<Lookup> lookup = as_rows(node)) {
-      std::optional<Tie>* tie = tie_of(lookup->table);
-      return tie && *tie ? (*tie)->look_up(*lookup) : Tensors();
+    if (attrs.packing != Packing::kPanels && attrs.packing != Packing::kPaired) continue;
+    Origin origin = origin_of(node->inputs[FusedLinear::kMatrix]);
+    if (!ties.contains(value_of(origin.table))) {
+      origin = {copies.original_of(origin.table, !origin.is_transposed), true};
+      if (!origin.table) continue;
     }
-    std::optional<Tie>* tie =
-        node.is(kFusedLinear) ? tie_of(origin_of(node.inputs[FusedLinear::kMatrix]).table) : nullptr;
-    return tie && *tie ? (*tie)->multiply(node) : Tensors();
+    std::optional<Tie>& tie = ties.at(value_of(origin.table));
+    if (!tie) tie.emplace(origin, attrs);
+    if (tie->is_transposed() == origin.is_transposed) products[node.get()] = &*tie;
+  }
+  if (products.empty()) return;
+
+  hoist_constants(graph);
+  rewrite(graph, [&](const Node& node) -> Tensors {
+    if (const auto product = products.find(&node); product != products.end())
+      return product->second->multiply(node);
+    const std::optional<Lookup> lookup = as_rows(node);
+    const auto tie = lookup ? ties.find(value_of(lookup->table)) : ties.end();
+    return tie != ties.end() && tie->second ? tie->second->look_up(*lookup) : Tensors();
   });
 }
 
