@@ -47,8 +47,9 @@ template <int kTaps, int kStride>
 struct FixedTaps {
   static constexpr int kColumns = (kStrip - 1) * kStride + kTaps;
 
-  HWY_INLINE FixedTaps(const Sweep& job, int64_t first_output, int64_t count) : x_stride(job.out_channels()) {
-    const int64_t first = job.geometry.width.source(first_output);
+  HWY_INLINE FixedTaps(const Sweep& job, int64_t first_output, int64_t count, int64_t first_tap = 0)
+      : x_stride(job.out_channels()) {
+    const int64_t first = job.geometry.width.source(first_output, first_tap);
     const int64_t begin = std::clamp<int64_t>(-first, 0, kColumns);
     const int64_t end =
         std::clamp<int64_t>(job.geometry.width.input - first, 0, (count - 1) * kStride + kTaps);
@@ -76,6 +77,28 @@ struct FixedTaps {
 
   int64_t x_stride, x_offset;
   uint32_t inside;  ///< One bit for each column that is needed and is not padding.
+};
+
+/// The same for any width, with a unit stride, a few taps at a time.
+struct ManyTaps {
+  HWY_INLINE ManyTaps(const Sweep& job, int64_t first_output, int64_t count)
+      : job(job), first_output(first_output), count(count) {}
+
+  template <class Access>
+  HWY_INLINE void add(Access access, const float* line, const float* filter, Floats* sums) const {
+    const int64_t taps = job.geometry.width.taps, channels = job.out_channels();
+    int64_t tap = 0;
+    const auto add_pieces = [&]<int kTaps>() EBB_LAMBDA {
+      for (; tap + kTaps <= taps; tap += kTaps)
+        FixedTaps<kTaps, 1>(job, first_output, count, tap).add(access, line, filter + tap * channels, sums);
+    };
+    add_pieces.template operator()<6>();
+    add_pieces.template operator()<3>();
+    add_pieces.template operator()<1>();
+  }
+
+  const Sweep& job;
+  int64_t first_output, count;
 };
 
 /// The same for any filter. With `kMixes`, a group has several channels, each of which is in turn spread over
@@ -264,12 +287,13 @@ void convolve_outputs(const Sweep& job, Interval outputs) {
     if (is(3, 1)) return Sliding<1>(job).run(outputs);
     if (is(3, 2)) return Sliding<2>(job).run(outputs);
   }
-  const auto run = is(3, 1)          ? convolve_run<FixedTaps<3, 1>>
-                   : is(5, 1)        ? convolve_run<FixedTaps<5, 1>>
-                   : is(5, 2)        ? convolve_run<FixedTaps<5, 2>>
-                   : is(7, 1)        ? convolve_run<FixedTaps<7, 1>>
-                   : job.inputs == 1 ? convolve_run<AnyTaps<false>>
-                                     : convolve_run<AnyTaps<true>>;
+  const auto run = is(3, 1)            ? convolve_run<FixedTaps<3, 1>>
+                   : is(5, 1)          ? convolve_run<FixedTaps<5, 1>>
+                   : is(5, 2)          ? convolve_run<FixedTaps<5, 2>>
+                   : is(7, 1)          ? convolve_run<FixedTaps<7, 1>>
+                   : is(width.taps, 1) ? convolve_run<ManyTaps>
+                   : job.inputs == 1   ? convolve_run<AnyTaps<false>>
+                                       : convolve_run<AnyTaps<true>>;
   job.geometry.for_each_run(outputs, [&](const Pixel& at, int64_t, int64_t length) { run(job, at, length); });
 }
 

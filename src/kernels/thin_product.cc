@@ -59,7 +59,8 @@ HWY_AFTER_NAMESPACE();
 namespace ebb::kernels {
 
 bool prefers_thin(int64_t columns, int64_t segment_length) {
-  return 4 * columns <= panel_lanes() && segment_length >= std::max(panel_lanes(), 12 * columns);
+  return columns <= std::min<int64_t>(4, panel_lanes() / 2) &&
+         segment_length >= std::max(panel_lanes(), 12 * columns);
 }
 
 void multiply_thin(const PanelProduct& product) { EBB_DISPATCH(multiply_thin)(product); }
