@@ -33,6 +33,27 @@ HWY_INLINE V word_of(V low, V high) {
 HWY_INLINE V low_half(V word) { return hn::BitCast(D(), hn::ShiftLeft<16>(hn::BitCast(DU(), word))); }
 HWY_INLINE V high_half(V word) { return hn::And(word, hn::BitCast(D(), hn::Set(DU(), 0xFFFF0000))); }
 
+HWY_INLINE void round_row(const float* row, int64_t step, int64_t depth, float* words) {
+  const int64_t count = word_count(depth);
+  const auto steps = [&](int64_t first, int64_t end) EBB_LAMBDA {
+    if (step == 1 && first + kLanes <= end) return hn::LoadU(D(), row + first);
+    if (step == 1 && first < end) return lanes::Part{end - first}.load(row + first);
+    HWY_ALIGN float gathered[kLanes] = {};
+    for (int64_t i = 0; i < kLanes && first + i < end; ++i) gathered[i] = row[(first + i) * step];
+    return hn::Load(D(), gathered);
+  };
+  for (int64_t k = 0; k < count; k += kLanes)
+    hn::StoreU(word_of(steps(k, count), steps(count + k, depth)), D(), words + k);
+}
+
+bool has_dot() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 template <int kRows, int kVectors>
 void multiply_tile(const PanelProduct& p, int64_t row, Prefetcher<2>& shared) {
   Prefetcher prefetcher = shared;
@@ -51,7 +72,7 @@ void multiply_tile(const PanelProduct& p, int64_t row, Prefetcher<2>& shared) {
   };
   int64_t k = 0;
 #if HWY_TARGET == HWY_AVX3
-  for (const int64_t end = __builtin_cpu_supports("avx512bf16") ? p.depth : 0; k < end; ++k) {
+  for (const int64_t end = has_dot() ? p.depth : 0; k < end; ++k) {
     prefetcher.advance();
     // The intrinsic would need a whole further target.
     step(
@@ -95,20 +116,15 @@ void round_panel(Matrix b, int64_t depth, int64_t columns, float* words, int64_t
 }
 
 void round_rows(Matrix a, int64_t rows, int64_t depth, float* words, int64_t stride) {
-  const int64_t count = word_count(depth);
-  const auto steps = [&](const float* row, int64_t first, int64_t end) EBB_LAMBDA {
-    if (a.column_stride == 1 && first + kLanes <= end) return hn::LoadU(D(), row + first);
-    HWY_ALIGN float gathered[kLanes] = {};
-    for (int64_t i = 0; i < kLanes && first + i < end; ++i) gathered[i] = row[(first + i) * a.column_stride];
-    return hn::Load(D(), gathered);
-  };
-  for (int64_t i = 0; i < rows; ++i, words += stride) {
-    const float* row = a.from(i, 0).data;
-    for (int64_t k = 0; k < count; k += kLanes) {
-      hn::StoreU(word_of(steps(row, k, count), steps(row, count + k, depth)), D(), words + k);
-    }
-  }
+  for (int64_t i = 0; i < rows; ++i) round_row(a.from(i, 0).data, a.column_stride, depth, words + i * stride);
 }
+
+void round_scattered_rows(const float* const* a_rows, int64_t rows, int64_t depth, float* words,
+                          int64_t stride) {
+  for (int64_t i = 0; i < rows; ++i) round_row(a_rows[i], 1, depth, words + i * stride);
+}
+
+double word_speedup() { return has_dot() ? 2 : 0.7; }
 
 void multiply_words(const PanelProduct& p) {
   static constexpr auto kTiles = tile_table(std::make_index_sequence<kTileRows * kPanelVectors>());
@@ -136,6 +152,13 @@ void round_panel(Matrix b, int64_t depth, int64_t columns, float* words, int64_t
 void round_rows(Matrix a, int64_t rows, int64_t depth, float* words, int64_t stride) {
   EBB_DISPATCH(round_rows)(a, rows, depth, words, stride);
 }
+
+void round_scattered_rows(const float* const* a_rows, int64_t rows, int64_t depth, float* words,
+                          int64_t stride) {
+  EBB_DISPATCH(round_scattered_rows)(a_rows, rows, depth, words, stride);
+}
+
+double word_speedup() { return EBB_DISPATCH(word_speedup)(); }
 
 void multiply_words(const PanelProduct& product) { EBB_DISPATCH(multiply_words)(product); }
 

@@ -15,6 +15,12 @@ constexpr int64_t word_count(int64_t depth) { return (depth + 1) / 2; }
 void round_panel(Matrix b, int64_t depth, int64_t columns, float* words, int64_t stride);
 /// Rounds each row of A into words. `stride` leaves room for whole vectors.
 void round_rows(Matrix a, int64_t rows, int64_t depth, float* words, int64_t stride);
+/// The same for rows that lie anywhere, and have adjacent columns.
+void round_scattered_rows(const float* const* a_rows, int64_t rows, int64_t depth, float* words,
+                          int64_t stride);
+
+/// About how many times as fast as float32's these multiply-adds are.
+double word_speedup();
 
 /// `multiply_panel` for one segment of such words, which its depth counts.
 void multiply_words(const PanelProduct& product);

@@ -22,7 +22,18 @@ namespace {
 template <class From, class To>
 HWY_INLINE void convert_vector(const From* from, To* to) {
   const hn::ScalableTag<float> d;
-  if constexpr (std::is_same_v<To, float>) {
+  const hn::RebindToSigned<decltype(d)> di;
+  if constexpr (std::is_same_v<From, int32_t>) {
+    hn::StoreU(hn::ConvertTo(d, hn::LoadU(di, from)), d, to);
+  } else if constexpr (std::is_same_v<From, int8_t>) {
+    hn::StoreU(hn::ConvertTo(d, hn::PromoteTo(di, hn::LoadU(hn::Rebind<From, decltype(d)>(), from))), d, to);
+  } else if constexpr (std::is_integral_v<To>) {
+    // Both conversions saturate.
+    const hn::Rebind<To, decltype(d)> bytes;
+    const auto value = hn::LoadU(d, from);
+    const auto bounded = hn::Min(hn::IfThenZeroElse(hn::IsNaN(value), value), hn::Set(d, 256));
+    hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(di, bounded)), bytes, to);
+  } else if constexpr (std::is_same_v<To, float>) {
     hn::StoreU(load_as_float(d, from), d, to);
   } else {
     store_rounded(load_as_float(d, from), d, to);
@@ -57,9 +68,13 @@ Converter vector_converter(DType from, DType to) {
     if (from == DType::kFloat16) return convert_vectors<Float16, float>;
     if (from == DType::kBFloat16) return convert_vectors<BFloat16, float>;
     if (from == DType::kUInt8) return convert_vectors<uint8_t, float>;
+    if (from == DType::kInt8) return convert_vectors<int8_t, float>;
+    if (from == DType::kInt32) return convert_vectors<int32_t, float>;
   } else if (from == DType::kFloat32) {
     if (to == DType::kFloat16) return convert_vectors<float, Float16>;
     if (to == DType::kBFloat16) return convert_vectors<float, BFloat16>;
+    if (to == DType::kUInt8) return convert_vectors<float, uint8_t>;
+    if (to == DType::kInt8) return convert_vectors<float, int8_t>;
   }
   return nullptr;
 }

@@ -8,8 +8,10 @@
 #include <utility>
 
 #include "core/parallel.h"
+#include "kernels/bfloat16_panel.h"
 #include "kernels/convolution_methods.h"
 #include "kernels/sparse_product.h"
+#include "kernels/window_matrix.h"
 
 namespace ebb::kernels {
 namespace {
@@ -78,7 +80,7 @@ TapPlace place_of(const Convolution& convolution, int64_t tap) {
 
 int64_t floats_per_tap(const Convolution& c) {
   return c.method == ConvolutionMethod::kDepthwise ? c.out_channels() * c.inputs
-                                                   : c.groups * packed_size(c.inputs, c.outputs);
+                                                   : c.groups * packed_size(rows_per_tap(c), c.outputs);
 }
 
 /// The packed values are followed by a note, which is one if all of them are finite.
@@ -169,6 +171,35 @@ void write_piece(const Convolution& c, const float* panel, const Piece& piece, f
   }
 }
 
+Convolution in_float32(Convolution c) {
+  c.method = ConvolutionMethod::kDirect;
+  return c;
+}
+
+/// Rounds the direct method's filter to words.
+void round_filter(const Convolution& c, const float* direct, float* words) {
+  const WindowMatrix one_tap({.inputs = c.inputs}, false);
+  const int64_t taps = c.geometry.taps();
+  const int64_t grain = grain_for(static_cast<double>(c.inputs * c.outputs) / 2);
+  parallel_for(c.groups * taps, grain, [&](int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      const TapPlace place = place_of(c, item % taps);
+      for (int64_t column = 0; column < c.outputs; column += panel_width()) {
+        const int64_t width = panel_stride(c.outputs - column);
+        // Where the tap starts in a panel, for each row that a tap has.
+        const int64_t start =
+            (place.earlier * c.groups + place.count * (item / taps)) * packed_size(1, c.outputs) +
+            column * place.count + place.index * width;
+        for (int64_t index = 0; index < one_tap.chunks(); ++index) {
+          const Interval part = one_tap.chunk(index).within;
+          round_panel({direct + start * c.inputs + part.begin * width, width}, part.size(), width,
+                      words + start * rows_per_tap(c) + part.begin / 2 * width, width);
+        }
+      }
+    }
+  });
+}
+
 }  // namespace
 
 bool suits_depthwise(int64_t inputs, int64_t outputs) {
@@ -177,7 +208,19 @@ bool suits_depthwise(int64_t inputs, int64_t outputs) {
 
 int64_t filter_size(const Convolution& convolution) { return note_offset(convolution) + 1; }
 
-void pack_filter(const Convolution& convolution, const float* weight, float* filter) {
+int64_t filter_scratch(const Convolution& convolution) {
+  if (convolution.method != ConvolutionMethod::kBFloat16) return 0;
+  return filter_size(in_float32(convolution)) * int64_t{sizeof(float)};
+}
+
+void pack_filter(const Convolution& convolution, const float* weight, float* filter, std::byte* scratch) {
+  if (convolution.method == ConvolutionMethod::kBFloat16) {
+    auto* const direct = reinterpret_cast<float*>(scratch);
+    pack_filter(in_float32(convolution), weight, direct);
+    round_filter(convolution, direct, filter);
+    filter[note_offset(convolution)] = 0;  // Rounding may overflow.
+    return;
+  }
   Convolution c = convolution;
   // A depthwise weight is laid out like that of a single group.
   if (c.method == ConvolutionMethod::kDepthwise) c.outputs *= std::exchange(c.groups, 1);
@@ -219,7 +262,8 @@ void convolve(const Convolution& convolution, const float* x, const float* filte
   for_each_sweep({convolution, x, filter, epilogue, placement, filter[note_offset(convolution)] == 1},
                  [&](const Sweep& sweep) {
                    switch (sweep.method) {
-                     case ConvolutionMethod::kDirect: return convolve_direct(sweep, scratch);
+                     case ConvolutionMethod::kDirect:
+                     case ConvolutionMethod::kBFloat16: return convolve_direct(sweep, scratch);
                      case ConvolutionMethod::kDepthwise: return convolve_depthwise(sweep);
                      case ConvolutionMethod::kWinograd2:
                      case ConvolutionMethod::kWinograd4: return convolve_winograd(sweep, scratch);

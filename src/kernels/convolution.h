@@ -14,6 +14,7 @@ enum class ConvolutionMethod : uint8_t {
   kDepthwise,  ///< Lanes are channels. For the groups that `suits_depthwise` accepts.
   kWinograd2,  ///< For 3 x 3 filters with unit strides and one group, in tiles of 2 x 2 or 4 x 4 outputs.
   kWinograd4,
+  kBFloat16,  ///< The direct method, with both operands rounded to bfloat16.
 };
 
 struct Convolution {
@@ -35,7 +36,10 @@ bool suits_depthwise(int64_t inputs, int64_t outputs);
 
 /// The floats in a packed filter. Packing depends on neither the image's sizes nor the padding.
 int64_t filter_size(const Convolution& convolution);
-void pack_filter(const Convolution& convolution, const float* weight, float* filter);
+/// The bytes of scratch that packing needs. Only bfloat16 needs any.
+int64_t filter_scratch(const Convolution& convolution);
+void pack_filter(const Convolution& convolution, const float* weight, float* filter,
+                 std::byte* scratch = nullptr);
 
 /// Scratch is in bytes, for `thread_count()` workers. Neither a depthwise nor a transposed convolution
 /// takes an `epilogue.other`. The result's pixels are `y_stride` apart.

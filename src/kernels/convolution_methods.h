@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/convolution.h"
+#include "kernels/scratch_layout.h"
 
 // The methods behind `convolve`. None of them knows of transposition.
 namespace ebb::kernels {
@@ -15,7 +16,9 @@ struct Sweep : Convolution {
   bool interleaved = false;       ///< Otherwise the outputs are evenly spaced.
 };
 
-/// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel).
+/// The direct method's filter is a packed matrix for each group, with a row for each (tap, input channel). In
+/// bfloat16, the channels of a tap are rounded to rows of words, one chunk of the window matrix at a time.
+int64_t rows_per_tap(const Convolution& convolution);
 int64_t direct_scratch(const Sweep& sweep);
 /// Enough for one thread on an image of any size.
 int64_t direct_scratch_bound(const Convolution& convolution);
@@ -34,27 +37,6 @@ void transform_winograd_filter(int64_t tile, const float* taps, int64_t width, f
                                int64_t point_stride);
 int64_t winograd_scratch(const Sweep& sweep);
 void convolve_winograd(const Sweep& sweep, std::byte* scratch);
-
-/// Lays out the buffers of one worker, each on cache lines of its own.
-class ScratchLayout {
- public:
-  /// Returns the buffer's offset in bytes.
-  template <class T>
-  int64_t add(int64_t count) {
-    const int64_t offset = bytes_;
-    bytes_ += round_up(count * static_cast<int64_t>(sizeof(T)), 64);
-    return offset;
-  }
-  int64_t bytes() const { return bytes_; }
-
-  template <class T>
-  T* find(std::byte* scratch, int worker, int64_t offset) const {
-    return reinterpret_cast<T*>(scratch + worker * bytes_ + offset);
-  }
-
- private:
-  int64_t bytes_ = 0;
-};
 
 /// A filter of fewer floats stays in the cache by itself.
 inline constexpr int64_t kSmallFilter = 16384;

@@ -1,6 +1,9 @@
 // Convolution as the product of the window matrix and the packed filter.
 
+#include <utility>
+
 #include "core/parallel.h"
+#include "kernels/bfloat16_panel.h"
 #include "kernels/convolution_methods.h"
 #include "kernels/sparse_product.h"
 #include "kernels/thin_product.h"
@@ -21,18 +24,22 @@ class DirectConvolution {
  public:
   explicit DirectConvolution(const Sweep& sweep)
       : sweep_(sweep),
-        matrix_(sweep, sweep.inputs < kFewChannels || sweep.outputs <= kFewOutputs),
-        multiply_(prefers_thin(sweep.outputs, matrix_.chunk(0).within.size()) ? multiply_thin
-                                                                              : multiply_panel),
+        rounds_(sweep.method == ConvolutionMethod::kBFloat16),
+        matrix_(sweep, !rounds_ && (sweep.inputs < kFewChannels || sweep.outputs <= kFewOutputs)),
+        filter_rows_(sweep.geometry.taps() * rows_per_tap(sweep)),
+        multiply_(rounds_                                                       ? multiply_words
+                  : prefers_thin(sweep.outputs, matrix_.chunk(0).within.size()) ? multiply_thin
+                                                                                : multiply_panel),
         pixels_(sweep.geometry.outputs()),
         block_rows_(round_up(ceil_div(pixels_, ceil_div(pixels_, kMaxBlockRows)), kTileRows)),
-        may_skip_(may_skip_zeros(sweep.outputs, matrix_.chunk(0).within.size())),
+        may_skip_(!rounds_ && may_skip_zeros(sweep.outputs, matrix_.chunk(0).within.size())),
         width_(may_skip_ ? strip_width() : panel_width()),
         pieces_(ceil_div(sweep.outputs, width_)),
         stage_stride_(std::min(pieces_ * width_, kMaxBlockColumns) + panel_lanes()) {
     table_ = layout_.add<const float*>(block_rows_ * matrix_.chunk(0).segments.size());
     copies_ = layout_.add<float>(block_rows_ * matrix_.copies_per_row());
     stage_ = layout_.add<float>(block_rows_ * stage_stride_);
+    words_ = layout_.add<float>(rounds_ ? block_rows_ * word_stride() : 0);
     partial_sums_ = layout_.add<float>(may_skip_ ? block_rows_ * width_ : 0);
   }
 
@@ -54,6 +61,16 @@ class DirectConvolution {
   }
 
  private:
+  /// The rows of the filter that a chunk meets.
+  Interval rows_of(const WindowMatrix::Chunk& chunk) const {
+    if (!rounds_) return {chunk.first_column, chunk.first_column + chunk.columns()};
+    const int64_t first = chunk.segments.begin * rows_per_tap(sweep_) + chunk.within.begin / 2;
+    return {first, first + chunk.segments.size() * word_count(chunk.within.size())};
+  }
+
+  /// Leaves room for a last whole vector. An odd count of lines spreads the rows over the cache's sets.
+  int64_t word_stride() const { return round_up(rows_of(matrix_.chunk(0)).size() + panel_lanes(), 16) | 16; }
+
   void run_block(int64_t group, Interval rows, Interval columns, std::byte* scratch, int worker) const {
     const Sweep& s = sweep_;
     const int64_t first_channel = group * s.outputs + columns.begin;
@@ -62,9 +79,9 @@ class DirectConvolution {
     const bool staged = s.interleaved || (stores_early && s.epilogue.other == s.y.data);
     float* const c = staged ? layout_.find<float>(scratch, worker, stage_)
                             : s.y.data + rows.begin * s.y.steps.w + first_channel;
-    const float* const filter = s.filter + group * packed_size(matrix_.columns(), s.outputs);
+    const float* const filter = s.filter + group * packed_size(filter_rows_, s.outputs);
     const auto filter_part = [&](int64_t column, const WindowMatrix::Chunk& chunk) {
-      return filter + column * matrix_.columns() + chunk.first_column * panel_stride(s.outputs - column);
+      return filter + column * filter_rows_ + rows_of(chunk).begin * panel_stride(s.outputs - column);
     };
 
     PanelProduct product{.rows = rows.size(), .c_stride = staged ? stage_stride_ : s.y.steps.w};
@@ -72,6 +89,7 @@ class DirectConvolution {
       const WindowMatrix::Chunk chunk = matrix_.chunk(index);
       const bool last = index + 1 == matrix_.chunks();
       point_at_windows(group, rows, chunk, product, scratch, worker);
+      if (rounds_) round_windows(product, layout_.find<float>(scratch, worker, words_));
       product.accumulate = index > 0;
 
       const bool is_sparse = may_skip_ && s.filter_is_finite && has_enough_zeros(product);
@@ -83,13 +101,13 @@ class DirectConvolution {
         product.b_stride = panel_stride(product.columns);
         product.c = c + (column - columns.begin);
         if (last) product.epilogue = s.epilogue.from(rows.begin, group * s.outputs + column);
-        if (matrix_.columns() * s.outputs > kSmallFilter) {
+        if (filter_rows_ * s.outputs > kSmallFilter) {
           const int64_t end = column + product.columns;
           const bool turns = end == columns.end;
           const WindowMatrix::Chunk next_chunk = turns ? matrix_.chunk(last ? 0 : index + 1) : chunk;
           const int64_t next_column = turns && !last ? columns.begin : end % s.outputs;
           product.upcoming = filter_part(next_column, next_chunk);
-          product.upcoming_size = next_chunk.columns() * panel_stride(s.outputs - next_column);
+          product.upcoming_size = rows_of(next_chunk).size() * panel_stride(s.outputs - next_column);
           if (skips && !fills_strip(next_column)) product.upcoming_size = 0;
         }
         if (skips) {
@@ -125,8 +143,23 @@ class DirectConvolution {
     product.segments = chunk.segments.size();
   }
 
+  /// Rounds the segments of A to words, which make one segment.
+  void round_windows(PanelProduct& product, float* words) const {
+    const int64_t stride = word_stride(), count = word_count(product.depth);
+    if (!product.a_rows) round_rows(product.a, product.rows, product.depth, words, stride);
+    for (int64_t segment = 0; product.a_rows && segment < product.segments; ++segment) {
+      round_scattered_rows(product.a_rows + segment * product.rows, product.rows, product.depth,
+                           words + segment * count, stride);
+    }
+    product.depth = std::exchange(product.segments, 1) * count;
+    product.a = {words, stride};
+    product.a_rows = nullptr;
+  }
+
   const Sweep& sweep_;
+  bool rounds_;
   WindowMatrix matrix_;
+  int64_t filter_rows_;
   void (*multiply_)(const PanelProduct&);
   int64_t pixels_;
   int64_t block_rows_;
@@ -135,10 +168,15 @@ class DirectConvolution {
   int64_t pieces_;
   int64_t stage_stride_;
   ScratchLayout layout_;
-  int64_t table_, copies_, stage_, partial_sums_;
+  int64_t table_, copies_, stage_, words_, partial_sums_;
 };
 
 }  // namespace
+
+int64_t rows_per_tap(const Convolution& convolution) {
+  return convolution.method == ConvolutionMethod::kBFloat16 ? word_count(convolution.inputs)
+                                                            : convolution.inputs;
+}
 
 int64_t direct_scratch(const Sweep& sweep) { return DirectConvolution(sweep).scratch_bytes(); }
 

@@ -2,7 +2,8 @@
 
 #include <cstddef>
 
-#include "kernels/panel.h"
+#include "core/function_ref.h"
+#include "kernels/byte_panel.h"
 
 // Products of bytes. The sums are exact, so every instruction set gives the same integers.
 namespace ebb::kernels {
@@ -14,26 +15,38 @@ struct ByteMatrix {
   const uint8_t* zero_points;  ///< Null, or one for each column.
   int64_t zero_point_stride;
   bool is_signed;
+
+  uint8_t zero_point(int64_t column) const {
+    return zero_points ? zero_points[column * zero_point_stride] : 0;
+  }
 };
 
-/// Packed bytes are panels of `panel_width` columns. An int32 holds four steps of a column, and each panel
-/// ends with its columns' sums and zero points. This gives the rows of a panel.
-constexpr int64_t packed_byte_rows(int64_t depth) { return (depth + 3) / 4 + 2; }
+/// The int32s in a packed matrix, which is a sequence of panels.
+int64_t packed_bytes_size(int64_t depth, int64_t columns);
 void pack_bytes(const ByteMatrix& b, int64_t depth, int64_t columns, int32_t* packed);
 
-/// (A - zero_point) B, modulo 2^32. With `scales` the result is float32: epilogue(sum * scale).
-struct IntegerGemm {
-  int64_t rows, columns, depth;
-  const uint8_t* a;  ///< Row-major.
-  uint8_t zero_point;
-  const int32_t* packed_b;
-  void* c;  ///< Row-major int32 or float32.
-  const float* scales = nullptr;
-  int64_t scale_stride = 0;  ///< From one column's to the next.
-  Epilogue epilogue;
+/// Dense activations.
+struct Bytes {
+  const uint8_t* data = nullptr;
+  uint8_t zero_point = 0;
+  bool is_signed = false;
 };
 
+/// (A - zero_point) B, modulo 2^32. Each group has an A and a packed B of its own, and their results lie side
+/// by side.
+struct IntegerGemm {
+  int64_t rows, columns, depth;
+  int64_t groups = 1;
+  Bytes a;
+  /// If set, it writes some rows of a group's A, and `a.data` is unused. Several groups need it.
+  std::optional<FunctionRef<void(int64_t group, Interval rows, uint8_t* to)>> gather;
+  const int32_t* packed_b = nullptr;
+  IntegerResult c;
+};
+
+/// The scratch in bytes, for `thread_count()` threads. It depends on no pointer.
+int64_t integer_gemm_scratch(const IntegerGemm& product);
 /// Uses all threads.
-void integer_gemm(const IntegerGemm& product);
+void integer_gemm(const IntegerGemm& product, std::byte* scratch);
 
 }  // namespace ebb::kernels

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <cstring>
 
 #include "core/parallel.h"
 #include "kernels/dispatch.h"
@@ -12,12 +13,11 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "kernels/lanes-inl.h"
+#include "kernels/requantize-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
 using lanes::Floats;
 using lanes::splat;
 using lanes::Tag;
@@ -37,15 +37,29 @@ std::pair<float, float> reach(const float* x, int64_t count) {
 }
 
 void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* bytes) {
-  const hn::Rebind<uint8_t, Tag> du8;
-  lanes::for_each(count, [&](int64_t i, auto at) EBB_LAMBDA {
-    const Floats level =
-        hn::Round(at.load(x + i) / splat(quantization.scale)) + splat(quantization.zero_point);
-    const Floats clamped = hn::IfThenElseZero(level > splat(0), hn::Min(level, splat(255)));
-    uint8_t buffer[lanes::kCount];
-    hn::StoreU(hn::DemoteTo(du8, hn::ConvertTo(hn::RebindToSigned<Tag>(), clamped)), du8, buffer);
-    std::copy_n(buffer, int64_t{at.count}, bytes + i);
-  });
+  Requantizer({quantization.scale, quantization.zero_point})
+      .store(count, [&](int64_t i, auto at) EBB_LAMBDA { return at.load(x + i); }, bytes);
+}
+
+template <class T>
+void add_range(const ByteSum sum, int64_t begin, int64_t end) {
+  const auto dequantized = [](const uint8_t* from, int64_t count, Dequantization how) EBB_LAMBDA {
+    T buffer[lanes::kCount] = {};
+    if (count < lanes::kCount) std::memcpy(buffer, from, static_cast<size_t>(count));
+    const auto bytes =
+        hn::LoadU(hn::Rebind<T, Tag>(), count < lanes::kCount ? buffer : reinterpret_cast<const T*>(from));
+    const Floats level = hn::ConvertTo(Tag(), hn::PromoteTo(hn::RebindToSigned<Tag>(), bytes));
+    return (level - splat(how.zero_point)) * splat(how.scale);
+  };
+  const auto value = [&](int64_t i, auto at) EBB_LAMBDA {
+    return dequantized(sum.a + begin + i, at.count, sum.of_a) +
+           dequantized(sum.b + begin + i, at.count, sum.of_b);
+  };
+  Requantizer(sum.requantization).store(end - begin, value, sum.result + begin);
+}
+
+void add_bytes(const ByteSum& sum, int64_t begin, int64_t end) {
+  sum.is_signed ? add_range<int8_t>(sum, begin, end) : add_range<uint8_t>(sum, begin, end);
 }
 
 }  // namespace ebb::kernels::HWY_NAMESPACE
@@ -54,8 +68,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ebb::kernels {
 
+constexpr int64_t kGrain = 1 << 14;
+
+void add_bytes(const ByteSum& sum, int64_t count) {
+  parallel_for(count, kGrain, [&](int64_t begin, int64_t end) { EBB_DISPATCH(add_bytes)(sum, begin, end); });
+}
+
 Quantization quantize_dynamically(const float* x, int64_t count, uint8_t* bytes) {
-  constexpr int64_t kGrain = 1 << 14;
   std::atomic<float> below = 0, above = 0;
   const auto raise = [](std::atomic<float>& bound, float value) {
     float seen = bound.load();

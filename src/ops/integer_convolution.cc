@@ -1,46 +1,112 @@
 #include "ops/integer_convolution.h"
 
-#include "ops/creation.h"
+#include "kernels/integer_convolution.h"
 #include "ops/integer_products.h"
-#include "ops/pad.h"
 #include "ops/rules.h"
 
 namespace ebb {
 namespace {
 
-constexpr int64_t kMostTaps = 49;
+using enum IntegerConvolution::Input;
 
-// Puts the taps along one spatial axis side by side in the last.
-Tensor unfold(const Tensor& x, int64_t axis, int64_t taps, const Dim& positions, const Window& window) {
-  Tensors shifted;
-  for (int64_t tap = 0; tap < taps; ++tap) {
-    shifted.push_back(apply(
-        kSlice, {x}, SliceAttrs{1 + axis, tap * window.dilations[axis], positions, window.strides[axis]}));
-  }
-  return taps == 1 ? shifted[0] : cat(shifted, -1);
+/// Everything that a packed filter depends on, apart from its weight.
+struct ByteFilterAttrs {
+  int64_t groups;
+
+  bool operator==(const ByteFilterAttrs&) const = default;
+};
+
+/// A convolution with this weight, of an image whose sizes do not matter.
+kernels::Convolution convolution_for(const Tensor& weight, const Attributes& attrs) {
+  const Ints sizes = weight.shape().values();
+  const int64_t groups = attrs.as<ByteFilterAttrs>().groups;
+  Ints x(sizes.size(), 1);
+  Ints y = x;
+  x[1] = sizes[1] * groups;
+  y[1] = sizes[0];
+  return ConvolutionAttrs{Window::plain(weight.rank() - 2), groups}.describe(x, sizes, y);
+}
+
+Types pack_shape(Operands in, const Attributes& attrs) {
+  return Type{DType::kInt32, {kernels::byte_filter_size(convolution_for(in[0], attrs))}};
+}
+
+int64_t pack_scratch(const Call& call) {
+  return kernels::byte_filter_scratch(convolution_for(call.in[0], call.attrs));
+}
+
+void pack_kernel(const Call& call) {
+  const Tensor& weight = call.in[0];
+  kernels::pack_byte_filter(convolution_for(weight, call.attrs),
+                            byte_matrix(weight, 1, weight.numel() / weight.size(0), call.in[1]),
+                            call.out[0].data<int32_t>(), call.scratch);
+}
+
+/// (weight, zero points), of which the last may be undefined.
+constexpr Operator kPackByteFilter{.name = "pack_byte_filter",
+                                   .dtypes = kByteDTypes,
+                                   .shape = pack_shape,
+                                   .cost = traffic,
+                                   .kernel = pack_kernel,
+                                   .scratch = pack_scratch,
+                                   .row_major = positions(0)};
+
+Types convolution_shape(Operands in, const Attributes& attributes) {
+  const auto& attrs = attributes.as<IntegerConvolutionAttrs>();
+  return Type{attrs.result, attrs.convolution.result_shape(in[kX].shape(), attrs.weight)};
+}
+
+Cost convolution_cost(const Usage& usage) {
+  const auto& attrs = usage.attrs.as<IntegerConvolutionAttrs>();
+  const Shape& y = usage.out[0].shape();
+  Cost cost = traffic(usage);
+  attrs.convolution.count(usage.in[kX].shape(), attrs.weight, y, cost);
+  int steps = int{attrs.activation.kind != kernels::Activation::kNone} + (attrs.requantization ? 4 : 0);
+  for (const size_t input : {kAddend, kScale, kBias}) steps += int{usage.in[input].defined()};
+  cost.flops += y.numel() * steps;
+  return cost;
+}
+
+kernels::Convolution convolution_of(const Call& call) {
+  const auto& attrs = call.attrs.as<IntegerConvolutionAttrs>();
+  return attrs.convolution.describe(call.in[kX].sizes(), attrs.weight, call.out[0].sizes());
+}
+
+int64_t convolution_scratch(const Call& call) {
+  return kernels::byte_convolution_scratch(convolution_of(call), call.in[kX].dtype() == DType::kInt8);
+}
+
+void convolution_kernel(const Call& call) {
+  const auto& attrs = call.attrs.as<IntegerConvolutionAttrs>();
+  const Operands in = call.in;
+  kernels::IntegerResult y = integer_result(call.out[0], call.out[0].size(1), in[kScale], in[kBias]);
+  y.addends = in[kAddend] ? in[kAddend].data<int32_t>() : nullptr;
+  y.epilogue.activation = attrs.activation;
+  y.requantization = attrs.requantization;
+  kernels::convolve_bytes(convolution_of(call), byte_operand(in[kX], in[kZeroPoint]),
+                          in[kFilter].data<int32_t>(), y, call.scratch);
 }
 
 }  // namespace
 
-// Unfolded bytes take about as much memory as the same image does in float32.
+constexpr Operator kIntegerConvolution{.name = "integer_convolution",
+                                       .dtypes = kByteDTypes,
+                                       .shape = convolution_shape,
+                                       .cost = convolution_cost,
+                                       .kernel = convolution_kernel,
+                                       .scratch = convolution_scratch,
+                                       .strides = channels_last_output,
+                                       .row_major = positions(kFilter, kAddend, kScale, kBias),
+                                       .channels_last = positions(kX)};
+
 Tensor try_integer_convolution(const Tensor& x, const Tensor& x_zero, const Tensor& weight,
                                const Tensor& weight_zero, const ConvolutionAttrs& attrs) {
-  if (attrs.groups != 1 || attrs.transposed || !weight.shape().is_static() || weight.numel() == 0) return {};
-  if (x_zero && (x_zero.shape().numel() != 1 || x_zero.dtype() != x.dtype())) return {};
+  if (attrs.transposed || !weight.shape().is_static() || weight.numel() == 0) return {};
   const Shape result = attrs.result_shape(x.shape(), weight.shape());
-  if (spatial_sizes(weight).numel().value() > kMostTaps) return {};
-
-  const Window& window = attrs.window;
-  Tensor rows = movedim(x, {1}, {-1});
-  if (window.is_padded()) {
-    const auto on_spatial_axes = [](const Shape& pads) { return pads.inserting(0, 0).followed_by({0}); };
-    rows = pad_axes(rows, on_spatial_axes(window.pads_before), on_spatial_axes(window.pads_after),
-                    PadMode::kConstant, x_zero ? reshape(x_zero, {}) : scalar_tensor(0, x.dtype()));
-  }
-  for (int64_t axis = window.axes(); axis-- > 0;)
-    rows = unfold(rows, axis, weight.size(2 + axis), result[2 + axis], window);
-  return try_integer_matmul(rows, x_zero, transpose(flatten(movedim(weight, {1}, {-1}), 1), 0, 1),
-                            weight_zero);
+  if (!are_bytes(x, x_zero, 1) || !are_bytes(weight, weight_zero, result[1])) return {};
+  const Tensor filter = apply(kPackByteFilter, {weight, weight_zero}, ByteFilterAttrs{attrs.groups});
+  return apply(kIntegerConvolution, {x, filter, x_zero, Tensor(), Tensor(), Tensor()},
+               IntegerConvolutionAttrs{attrs, weight.shape().values()});
 }
 
 }  // namespace ebb

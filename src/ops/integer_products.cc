@@ -1,10 +1,6 @@
 #include "ops/integer_products.h"
 
 #include "core/arithmetic.h"
-#include "ebb/ops/elementwise.h"
-#include "ebb/ops/movement.h"
-#include "ebb/ops/view.h"
-#include "kernels/integer_gemm.h"
 #include "kernels/quantize.h"
 #include "ops/creation.h"
 #include "ops/products.h"
@@ -13,24 +9,21 @@
 namespace ebb {
 namespace {
 
-constexpr DTypes kBytes = only(DType::kInt8) | only(DType::kUInt8);
-
 const uint8_t* raw_bytes(const Tensor& x) {
   return x ? reinterpret_cast<const uint8_t*>(x.bytes()) : nullptr;
 }
-int64_t step_of(const Tensor& row) { return row && row.numel() > 1 ? row.stride(-1) : 0; }
+const float* floats(const Tensor& x) { return x ? x.data<float>() : nullptr; }
 
 Types pack_shape(Operands in, const Attributes&) {
-  const int64_t width = kernels::panel_width();
+  const int64_t width = kernels::byte_panel_width();
   return Type{DType::kInt32,
               {ceil_div(in[0].size(1), width), kernels::packed_byte_rows(in[0].size(0)), width}};
 }
 
 void pack_kernel(const Call& call) {
   const Tensor& b = call.in[0];
-  kernels::pack_bytes({raw_bytes(b), b.stride(0), b.stride(1), raw_bytes(call.in[1]), step_of(call.in[1]),
-                       b.dtype() == DType::kInt8},
-                      b.size(0), b.size(1), call.out[0].data<int32_t>());
+  kernels::pack_bytes(byte_matrix(b, b.stride(0), b.stride(1), call.in[1]), b.size(0), b.size(1),
+                      call.out[0].data<int32_t>());
 }
 
 Types linear_shape(Operands in, const Attributes& attrs) {
@@ -45,21 +38,25 @@ Cost linear_cost(const Usage& usage) {
   return cost;
 }
 
+kernels::IntegerGemm product_of(const Call& call) {
+  const auto& attrs = call.attrs.as<FusedLinearAttrs>();
+  return {.rows = attrs.columns == 0 ? 0 : call.out[0].numel() / attrs.columns,
+          .columns = attrs.columns,
+          .depth = attrs.depth,
+          .a = {.is_signed = call.in[0].dtype() == DType::kInt8}};
+}
+
+int64_t linear_scratch(const Call& call) { return kernels::integer_gemm_scratch(product_of(call)); }
+
 void linear_kernel(const Call& call) {
   const FusedLinear linear = FusedLinear::of(call.in, call.attrs);
-  const auto floats = [](const Tensor& x) { return x ? x.data<float>() : nullptr; };
-  const int64_t columns = linear.attrs.columns;
-  kernels::integer_gemm({.rows = call.out[0].numel() / columns,
-                         .columns = columns,
-                         .depth = linear.attrs.depth,
-                         .a = raw_bytes(linear.x),
-                         .zero_point = *raw_bytes(linear.zero_point),
-                         .packed_b = linear.matrix.data<int32_t>(),
-                         .c = call.out[0].bytes(),
-                         .scales = floats(linear.scale),
-                         .scale_stride = step_of(linear.scale),
-                         .epilogue = {floats(linear.bias), floats(linear.other), columns, linear.attrs.join,
-                                      linear.attrs.activation}});
+  kernels::IntegerGemm product = product_of(call);
+  product.a = byte_operand(linear.x, linear.zero_point);
+  product.packed_b = linear.matrix.data<int32_t>();
+  product.c = integer_result(call.out[0], product.columns, linear.scale, linear.bias);
+  product.c.epilogue = {floats(linear.bias), floats(linear.other), product.columns, linear.attrs.join,
+                        linear.attrs.activation};
+  kernels::integer_gemm(product, call.scratch);
 }
 
 Types quantize_shape(Operands in, const Attributes&) {
@@ -73,24 +70,20 @@ void quantize_kernel(const Call& call) {
   *call.out[2].data<uint8_t>() = zero_point;
 }
 
-// Moving a signed operand and its zero point up by 128 keeps their difference.
-Tensor as_unsigned(const Tensor& x) {
-  return x.dtype() == DType::kUInt8 ? x : to(to(x, DType::kInt16) + 128, DType::kUInt8);
-}
-
 }  // namespace
 
 constexpr Operator kPackBytes{
-    .name = "pack_bytes", .dtypes = kBytes, .shape = pack_shape, .cost = traffic, .kernel = pack_kernel};
+    .name = "pack_bytes", .dtypes = kByteDTypes, .shape = pack_shape, .cost = traffic, .kernel = pack_kernel};
 
-constexpr Operator kIntegerLinear{
-    .name = "integer_linear",
-    .dtypes = only(DType::kUInt8),
-    .shape = linear_shape,
-    .cost = linear_cost,
-    .kernel = linear_kernel,
-    .row_major = positions(0, FusedLinear::kBias, FusedLinear::kAddend, FusedLinear::kLateOperand),
-    .overwrites = positions(FusedLinear::kAddend)};
+constexpr Operator kIntegerLinear{.name = "integer_linear",
+                                  .dtypes = kByteDTypes,
+                                  .shape = linear_shape,
+                                  .cost = linear_cost,
+                                  .kernel = linear_kernel,
+                                  .scratch = linear_scratch,
+                                  .row_major = positions(0, FusedLinear::kBias, FusedLinear::kAddend,
+                                                         FusedLinear::kLateOperand, FusedLinear::kScale),
+                                  .overwrites = positions(FusedLinear::kAddend)};
 
 constexpr Operator kQuantizeDynamically{.name = "quantize_dynamically",
                                         .dtypes = only(DType::kFloat32),
@@ -100,20 +93,40 @@ constexpr Operator kQuantizeDynamically{.name = "quantize_dynamically",
                                         .row_major = positions(0)};
 
 Tensor try_integer_matmul(const Tensor& a, const Tensor& a_zero, const Tensor& b, const Tensor& b_zero) {
-  if (!kBytes.contains(a.dtype()) || !kBytes.contains(b.dtype()) || a.rank() == 0 || b.rank() != 2 ||
-      !b.shape().is_static()) {
+  if (a.rank() == 0 || b.rank() != 2 || !b.shape().is_static() || !are_bytes(a, a_zero, 1) ||
+      !are_bytes(b, b_zero, b.extent(1))) {
     return {};
   }
-  const auto fits = [](const Tensor& zero, const Tensor& x, const Dim& length) {
-    if (!zero) return true;
-    const Dim count = zero.shape().numel();
-    return zero.dtype() == x.dtype() && zero.rank() <= 1 && (count == 1 || count == length);
-  };
-  if (!fits(a_zero, a, 1) || !fits(b_zero, b, b.extent(1))) return {};
-  return FusedLinear{.x = as_unsigned(a),
+  return FusedLinear{.x = a,
                      .matrix = apply(kPackBytes, {b, b_zero}),
-                     .zero_point = as_unsigned(a_zero ? a_zero : scalar_tensor(0, a.dtype())),
+                     .zero_point = a_zero ? a_zero : scalar_tensor(0, a.dtype()),
                      .attrs = {b.size(0), b.size(1), kernels::Packing::kPanels}}();
+}
+
+bool are_bytes(const Tensor& x, const Tensor& zero_point, const Dim& length) {
+  if (!kByteDTypes.contains(x.dtype())) return false;
+  if (!zero_point) return true;
+  const Dim count = zero_point.shape().numel();
+  return zero_point.dtype() == x.dtype() && zero_point.rank() <= 1 && (count == 1 || count == length);
+}
+
+kernels::Bytes byte_operand(const Tensor& x, const Tensor& zero_point) {
+  return {raw_bytes(x), zero_point ? *raw_bytes(zero_point) : uint8_t{0}, x.dtype() == DType::kInt8};
+}
+
+kernels::ByteMatrix byte_matrix(const Tensor& x, int64_t row_stride, int64_t column_stride,
+                                const Tensor& zero_points) {
+  const int64_t step = zero_points && zero_points.numel() > 1 ? zero_points.stride(-1) : 0;
+  return {raw_bytes(x), row_stride, column_stride, raw_bytes(zero_points), step, x.dtype() == DType::kInt8};
+}
+
+kernels::IntegerResult integer_result(const Tensor& y, int64_t columns, const Tensor& scale,
+                                      const Tensor& bias) {
+  return {.data = y.bytes(),
+          .stride = columns,
+          .scales = floats(scale),
+          .scales_vary = scale && scale.numel() > 1,
+          .epilogue = {.bias = floats(bias)}};
 }
 
 }  // namespace ebb

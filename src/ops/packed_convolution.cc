@@ -27,7 +27,11 @@ Types pack_filter_shape(Operands /*in*/, const Attributes& attrs) {
 
 void pack_filter_kernel(const Call& call) {
   kernels::pack_filter(convolution_for(call.attrs.as<FilterAttrs>()), call.in[0].data<float>(),
-                       call.out[0].data<float>());
+                       call.out[0].data<float>(), call.scratch);
+}
+
+int64_t pack_filter_scratch(const Call& call) {
+  return kernels::filter_scratch(convolution_for(call.attrs.as<FilterAttrs>()));
 }
 
 Types packed_convolution_shape(Operands in, const Attributes& attributes) {
@@ -65,6 +69,7 @@ constexpr Operator kPackFilter{.name = "pack_filter",
                                .shape = pack_filter_shape,
                                .cost = traffic,
                                .kernel = pack_filter_kernel,
+                               .scratch = pack_filter_scratch,
                                .row_major = positions(0)};
 
 constexpr Operator kPackedConvolution{.name = "packed_convolution",

@@ -43,7 +43,7 @@ class CallLog {
     if (Row& row = rows_[index]; row.first_run == runs_.size()) {
       const Cost cost = cost_of_call(node, op, call);
       row.profile.counts += counts_of(cost);
-      row.work = Work(cost);
+      row.work = Work(op, call.attrs, cost);
       ++row.profile.calls;
     }
     const double start = clock_.seconds();
@@ -92,7 +92,7 @@ class CallLog {
   struct Row {
     NodeProfile profile;
     size_t first_run;  ///< The one that its counts come from.
-    Work work{Cost()};
+    Work work;
   };
 
   size_t row_for(const Node* node, const Operator& op, const Call& call) {

@@ -1,8 +1,12 @@
 #include "runtime/work.h"
 
+#include "kernels/bfloat16_panel.h"
 #include "kernels/sparse_product.h"
 #include "ops/copy.h"
+#include "ops/integer_convolution.h"
+#include "ops/integer_products.h"
 #include "ops/packed_convolution.h"
+#include "ops/products.h"
 
 namespace ebb {
 namespace {
@@ -19,6 +23,20 @@ double weight_seconds(const Work& work, const Setting& setting) {
 
 double activation_seconds(const Work& work, const Setting& setting) {
   return work.other_bytes / setting.machine.bytes_per_second(work.other_bytes, setting.threads);
+}
+
+// How many times as fast as in float32 the operator's multiply-adds are.
+double speedup(const Operator& op, const Attributes& attrs) {
+  if (&op == &kIntegerLinear) return kernels::byte_speedup();
+  if (const auto* own = attrs.find<IntegerConvolutionAttrs>()) {
+    const bool is_depthwise = own->weight[0] == own->convolution.groups && own->weight[1] == 1;
+    return is_depthwise ? 1 : kernels::byte_speedup();
+  }
+  const auto* linear = attrs.find<FusedLinearAttrs>();
+  const auto* convolution = attrs.find<PackedConvolutionAttrs>();
+  const bool rounds = linear ? linear->packing == kernels::Packing::kBFloat16
+                             : convolution && convolution->method == kernels::ConvolutionMethod::kBFloat16;
+  return rounds ? kernels::word_speedup() : 1;
 }
 
 // The constants here are fitted to profiles of real models; bench/prediction.py shows how well.
@@ -80,8 +98,9 @@ Counts& operator+=(Counts& total, const Counts& part) {
   return total;
 }
 
-Work::Work(const Cost& cost)
-    : flops(number(cost.flops) - number(cost.flops_saved)),
+Work::Work(const Operator& op, const Attributes& attrs, const Cost& cost)
+    : flops(number(cost.flops) - number(cost.flops_saved) -
+            2 * number(cost.macs) * (1 - 1 / speedup(op, attrs))),
       // A lookup reads less than its table.
       weight_bytes(std::min(number(cost.params_bytes), number(cost.bytes_read))),
       other_bytes(number(cost.bytes_read) + number(cost.bytes_written) - weight_bytes),
@@ -98,7 +117,7 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   Dim copied;
   for (const Step& step : plan.steps) {
     const Cost cost = cost_of(step);
-    setting.working_set += works.emplace_back(cost).weight_bytes;
+    setting.working_set += works.emplace_back(*step.op, step.attrs, cost).weight_bytes;
     works.back().flops *= share_left_by_zeros(step);
     if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
   }

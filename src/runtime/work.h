@@ -29,12 +29,13 @@ bool is_weight(const Tensor& x);
 
 /// What a kernel call asks of the machine.
 struct Work {
-  explicit Work(const Cost& cost);
+  Work() = default;
+  Work(const Operator& op, const Attributes& attrs, const Cost& cost);
 
-  double flops;  ///< Those that it really does.
-  double weight_bytes;
-  double other_bytes;
-  double efficiency;  ///< The share of the machine's arithmetic rate that such a kernel usually reaches.
+  double flops = 0;  ///< Those that it really does, as float32 operations that take as long.
+  double weight_bytes = 0;
+  double other_bytes = 0;
+  double efficiency = 1;  ///< The share of the machine's arithmetic rate that such a kernel usually reaches.
 };
 
 /// The conditions of a run.

@@ -1,5 +1,6 @@
 """What is folded and fused into convolutions, and near misses that must be left alone."""
 
+import ml_dtypes
 import numpy as np
 import onnxruntime
 import pytest
@@ -217,3 +218,29 @@ def test_separable_block_gives_the_same_bits_on_any_number_of_threads():
     model = small_model(nodes, {"x": ("float32", (2, 8, 61, 47))}, weights=weights).SerializeToString()
     one, two, three = (ebb.load(model, threads=n).run({"x": normal(2, 8, 61, 47)})["y"] for n in (1, 2, 3))
     assert one.tobytes() == two.tobytes() == three.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "w", "attributes", "rounds"),
+    [
+        ("Conv", (2, 33, 5, 6), (40, 33, 1, 1), {}, True),
+        ("Conv", (1, 64, 40), (64, 32, 5), {"group": 2, "dilations": [2]}, True),
+        ("Conv", (1, 128, 7, 7), (128, 128, 3, 3), {"pads": [1] * 4}, True),
+        ("ConvTranspose", (1, 32, 5, 6), (32, 48, 3, 4), {"strides": [2, 2]}, True),
+        ("Conv", (1, 32, 40, 40), (32, 32, 3, 3), {}, False),  # Winograd's method multiplies less.
+        ("Conv", (1, 3, 9, 9), (64, 3, 3, 3), {}, False),
+        ("Conv", (1, 64, 9, 9), (64, 1, 3, 3), {"group": 64}, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:bf16 is emulated")
+def test_bf16_rounds_the_operands_where_that_pays(op, x, w, attributes, rounds):
+    def model(weight):
+        layer = node(op, ["x", "w"], ["y"], **attributes)
+        return small_model([layer], {"x": ("float32", x)}, weights={"w": weight}).SerializeToString()
+
+    image, weight = (
+        a.astype(ml_dtypes.bfloat16).astype("f4") if rounds else a for a in (normal(*x), normal(*w))
+    )
+    (expected,) = onnxruntime.InferenceSession(model(weight)).run(None, {"x": image})
+    found = ebb.load(model(normal(*w)), precision="bf16").run({"x": normal(*x)})["y"]
+    np.testing.assert_allclose(found, expected, rtol=0, atol=5e-5 * np.abs(expected).max())

@@ -25,7 +25,7 @@ def test_sums_are_exact(seed):
     random = np.random.default_rng(seed)
     a_dtype, b_dtype = random.choice(["int8", "uint8"], 2)
     rows, depth, columns = (
-        random.choice([0, 1, 3, 5, 8, 101]),
+        random.choice([0, 1, 3, 5, 8, 101, 203]),
         random.integers(0, 300),
         random.integers(1, 140),
     )

@@ -9,6 +9,7 @@
 
 #include "core/allocator.h"
 #include "core/parallel.h"
+#include "ebb/dtype.h"
 
 namespace ebb::kernels {
 namespace {
@@ -128,9 +129,15 @@ void check_convolution(const Convolution& c, Random& random, float zero_below = 
                     .join = static_cast<Join>(joins ? random.between(0, 2) : 0),
                     .activation = activations[random.between(0, 3)]};
 
+  const auto as_multiplied = [&](Floats values) {
+    if (c.method != Method::kBFloat16) return values;
+    for (float& value : values) value = BFloat16(value);
+    return values;
+  };
+  const Floats left = as_multiplied(x), right = as_multiplied(weight);
   std::vector<double> expected(other.size());
   for_each_product(c,
-                   [&](int64_t in, int64_t w, int64_t out) { expected[out] += double{x[in]} * weight[w]; });
+                   [&](int64_t in, int64_t w, int64_t out) { expected[out] += double{left[in]} * right[w]; });
   for (size_t i = 0; i < expected.size(); ++i) {
     double& y = expected[i];
     if (epilogue.bias) y += bias[i % bias.size()];
@@ -145,7 +152,7 @@ void check_convolution(const Convolution& c, Random& random, float zero_below = 
   const auto run = [&](int threads) {
     const ThreadLimit limit(threads);
     Floats filter(static_cast<size_t>(filter_size(c)), kNaN);
-    pack_filter(c, weight.data(), filter.data());
+    pack_filter(c, weight.data(), filter.data(), Scratch(filter_scratch(c)).data());
     Floats y = in_place ? other : Floats(other.size(), kNaN);
     if (joins) epilogue.other = in_place ? y.data() : other.data();
     convolve(c, x.data(), filter.data(), epilogue, y.data(), c.out_channels(),
@@ -200,6 +207,19 @@ TEST(Convolution, Transposed) {
   for_seeds(60, [](Random& random) { check_convolution(random_direct(random, true), random); });
 }
 
+TEST(Convolution, BFloat16) {
+  for_seeds(60, [](Random& random) {
+    const bool transposed = random.between(0, 2) == 0;
+    Convolution c = random_direct(random, transposed);
+    if (random.between(0, 3) == 0) {  // Taps are cut into several chunks.
+      c.geometry = {.width = random.between(0, 1) ? random.axis(9, transposed) : WindowAxis{130, 130}};
+      c.inputs = random.one_of({301, 601, 1200});
+    }
+    c.method = Method::kBFloat16;
+    check_convolution(c, random);
+  });
+}
+
 TEST(Convolution, Depthwise) {
   for_seeds(200, [](Random& random) {
     check_convolution(random_depthwise(random, random.between(0, 2) == 0), random);
@@ -214,6 +234,15 @@ TEST(Convolution, DepthwiseThreeByThree) {
     c.geometry.width.stride = random.between(1, 2);
     c.geometry.width.dilation = 1;
     if (random.between(0, 5) == 0) c.groups = 530;
+    check_convolution(c, random);
+  });
+}
+
+TEST(Convolution, LargeDepthwiseFilters) {
+  for_seeds(30, [](Random& random) {
+    Convolution c = random_depthwise(random, false);
+    const int64_t taps = random.between(8, 32), input = random.between(1, 40);
+    c.geometry = {1, {}, random.axis(4, false), {input, input, taps, 1, 1, random.between(0, taps)}};
     check_convolution(c, random);
   });
 }

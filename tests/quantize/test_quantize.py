@@ -69,6 +69,31 @@ def test_the_result_is_standard_and_close(cli, tmp_path, opset, calibrated):
     assert report["errors"]["y"] == pytest.approx(error, rel=0.3 if calibrated else 1e-3)
 
 
+@pytest.mark.parametrize("opset", [11, 17])
+def test_a_mobile_block_stays_in_bytes(cli, tmp_path, opset):
+    random, node = np.random.default_rng(0), helper.make_node
+    shapes = {"expand": (24, 3, 1, 1), "filter": (24, 1, 3, 3), "project": (8, 12, 1, 1)}
+    weights = {name: random.standard_normal(shape, "f4") / 2 for name, shape in shapes.items()}
+    weights |= {"bias": random.standard_normal(24, "f4"), "low": np.float32(0), "high": np.float32(6)}
+    nodes = [
+        node("Conv", ["x", "expand", "bias"], ["a"]),
+        node("Clip", ["a", "low", "high"], ["b"]),
+        node("Conv", ["b", "filter", "bias"], ["c"], group=24, pads=[1] * 4),
+        node("Clip", ["c", "low", "high"], ["d"]),
+        node("Conv", ["d", "project"], ["y"], group=2),
+    ]
+    onnx.save(
+        small_model(nodes, {"x": ("f4", ["n", 3, 6, 6])}, weights=weights, opset=opset),
+        tmp_path / "model.onnx",
+    )
+    np.savez(tmp_path / "data.npz", x=IMAGES)
+    cli("quantize", "model.onnx", "--data", "data.npz", "--output", "int8.onnx", cwd=tmp_path)
+    model = ebb.load(tmp_path / "int8.onnx")
+    assert model._ops() == ["elementwise", *["integer_convolution"] * 3]
+    expected = ebb.load(tmp_path / "model.onnx").run({"x": IMAGES})["y"]
+    assert np.linalg.norm(model.run({"x": IMAGES})["y"] - expected) < 0.03 * np.linalg.norm(expected)
+
+
 @pytest.mark.parametrize(
     ("images", "status", "message"),
     [

@@ -106,7 +106,10 @@ Item import_dense(const TensorProto& proto, const std::string& name, const Sourc
   const auto [dtype, bits] = element_type_from(proto.element_type);
   WeightReader read = reader_of(proto, source);
   const int64_t bytes = dense_bytes(dtype, proto.dims);
-  if (bytes / item_size(dtype) > kSmallConstant)
+  // A small constant would be dequantised at once, and its convolution could not use its bytes.
+  const bool may_be_byte_filter =
+      is_integer(dtype) && item_size(dtype) == 1 && proto.dims.size() >= 3 && bytes > 1;
+  if (bytes / item_size(dtype) > kSmallConstant || may_be_byte_filter)
     return {tracer.add_weight(name, {dtype, proto.dims}, std::move(read), part_reader_of(proto, source)),
             bits};
   Tensor constant = Tensor::allocate(dtype, proto.dims);

@@ -21,4 +21,15 @@ inline bool is_safe_factor(const Tensor& constant, bool divides = false) {
   });
 }
 
+/// Whether `operand` broadcasts to the shape of an image, and varies only from channel to channel.
+inline bool varies_only_by_channel(const Tensor& operand, const Tensor& image) {
+  if (operand.rank() > image.rank()) return false;
+  for (int64_t axis = 0; axis < operand.rank(); ++axis) {
+    const bool is_channels =
+        axis + image.rank() - operand.rank() == 1 && operand.extent(axis) == image.extent(1);
+    if (operand.extent(axis) != 1 && !is_channels) return false;
+  }
+  return true;
+}
+
 }  // namespace ebb

@@ -28,11 +28,7 @@ const Node* foldable(const Tensor& x) {
 
 /// The constant as a vector, if it broadcasts to y's shape and varies only from channel to channel.
 Tensor per_channel(const Tensor& constant, const Tensor& y) {
-  if (!is_constant(constant) || constant.rank() > y.rank()) return {};
-  for (int64_t axis = 0; axis < constant.rank(); ++axis) {
-    const bool is_channels = axis + y.rank() - constant.rank() == 1 && constant.extent(axis) == y.extent(1);
-    if (constant.extent(axis) != 1 && !is_channels) return {};
-  }
+  if (!is_constant(constant) || !varies_only_by_channel(constant, y)) return {};
   return expand(flatten(constant), {y.extent(1)});
 }
 

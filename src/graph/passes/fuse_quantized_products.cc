@@ -43,12 +43,23 @@ Tensor as_bytes(const Tensor& zero_point, DType dtype) {
   return to(zero_point, dtype);
 }
 
-// Scales outside this range could overflow or vanish in one order of multiplication and not in the other.
-bool is_moderate(const Tensor& scale) {
-  if (!scale.has_data()) return true;
-  const std::vector<float> values = scale.to_vector<float>();
-  return std::all_of(values.begin(), values.end(),
-                     [](float x) { return std::abs(x) > 1e-15F && std::abs(x) < 1e9F; });
+// The least and greatest size of an element. Of a scale that is absent or has not been read, both are one.
+std::pair<double, double> size_range(const Tensor& scale) {
+  if (!scale || !scale.has_data()) return {1, 1};
+  std::pair<double, double> range{INFINITY, 0};
+  for (const double value : scale.to_vector<double>()) {
+    range = {std::min(range.first, std::abs(value)),
+             std::isnan(value) ? INFINITY : std::max(range.second, std::abs(value))};
+  }
+  return range;
+}
+
+// Other scales could overflow or vanish in one order of multiplication and not in the other. A dead channel
+// may well have a tiny one.
+bool have_moderate_scales(const Dequantized& a, const Dequantized& b) {
+  const auto [least_a, most_a] = size_range(a.scale);
+  const auto [least_b, most_b] = size_range(b.scale);
+  return std::max(most_a, most_b) < 1e9 && least_a * least_b >= std::numeric_limits<float>::min();
 }
 
 std::optional<Dequantized> dequantized(const Tensor& result) {
@@ -62,7 +73,7 @@ std::optional<Dequantized> dequantized(const Tensor& result) {
   const Tensor scale = strip(kMul);
   const Tensor offset = strip(kSub);
   const Tensor bytes = bytes_behind(x);
-  if (!bytes || bytes.shape() != result.shape() || (scale && !is_moderate(scale))) return std::nullopt;
+  if (!bytes || bytes.shape() != result.shape()) return std::nullopt;
   const Tensor zero_point = offset ? as_bytes(offset, bytes.dtype()) : Tensor();
   if (offset && !zero_point) return std::nullopt;
   return Dequantized{bytes, zero_point, scale};
@@ -80,10 +91,16 @@ bool flatten_parameters(Dequantized& operand, std::optional<int64_t> axis) {
   return true;
 }
 
-Tensor rescaled(const Tensor& sums, const Dequantized& a, const Dequantized& b, const Tensor& bias) {
+// `trailing` axes follow the one along which the scales and the bias vary.
+Tensor rescaled(const Tensor& sums, const Dequantized& a, const Dequantized& b, const Tensor& bias,
+                int64_t trailing = 0) {
+  const auto aligned = [&](const Tensor& x) {
+    return trailing == 0 ? x : reshape(x, x.shape().followed_by(Shape(trailing, 1)));
+  };
   Tensor result = to(sums, DType::kFloat32);
-  if (a.scale || b.scale) result = result * (!a.scale ? b.scale : !b.scale ? a.scale : a.scale * b.scale);
-  return bias ? result + bias : result;
+  if (a.scale || b.scale)
+    result = result * aligned(!a.scale ? b.scale : !b.scale ? a.scale : a.scale * b.scale);
+  return bias ? result + aligned(bias) : result;
 }
 
 Tensors fuse_product(const Node& node) {
@@ -97,8 +114,8 @@ Tensors fuse_product(const Node& node) {
   }
   std::optional<Dequantized> a = dequantized(node.inputs[0]);
   std::optional<Dequantized> b = dequantized(weight);
-  if (!a || !b || weight.size(is_transposed ? 1 : 0) > kDeepest || !flatten_parameters(*a, {}) ||
-      !flatten_parameters(*b, is_transposed ? -2 : -1)) {
+  if (!a || !b || !have_moderate_scales(*a, *b) || weight.size(is_transposed ? 1 : 0) > kDeepest ||
+      !flatten_parameters(*a, {}) || !flatten_parameters(*b, is_transposed ? -2 : -1)) {
     return {};
   }
   const Tensor matrix = is_transposed ? transpose(b->bytes, 0, 1) : b->bytes;
@@ -108,18 +125,21 @@ Tensors fuse_product(const Node& node) {
 }
 
 Tensors fuse_convolution(const Node& node) {
-  constexpr int64_t kFewestChannels = 16;  // With fewer, unfolding takes longer than the float32 kernel.
   const Tensor& weight = node.inputs[1];
   if (node.constant || weight.dtype() != DType::kFloat32 || !is_constant(weight)) return {};
   std::optional<Dequantized> a = dequantized(node.inputs[0]);
   std::optional<Dequantized> b = dequantized(weight);
-  if (!a || !b || weight.size(1) < kFewestChannels || weight.shape().without(0).numel().value() > kDeepest ||
-      !flatten_parameters(*a, {}) || !flatten_parameters(*b, -weight.rank())) {
+  const Tensor& bias = node.inputs[2];
+  // The float32 operator checks a bias whose size is known only at run time.
+  if (bias && bias.shape() != Shape{node.outputs[0].extent(1)}) return {};
+  if (!a || !b || !have_moderate_scales(*a, *b) || !weight.shape().is_static() ||
+      weight.shape().without(0).numel().value() > kDeepest || !flatten_parameters(*a, {}) ||
+      !flatten_parameters(*b, -weight.rank())) {
     return {};
   }
   const Tensor sums = try_integer_convolution(a->bytes, a->zero_point, b->bytes, b->zero_point,
                                               node.attrs.as<ConvolutionAttrs>());
-  return sums ? Tensors{movedim(rescaled(sums, *a, *b, node.inputs[2]), {-1}, {1})} : Tensors();
+  return sums ? Tensors{rescaled(sums, *a, *b, bias, sums.rank() - 2)} : Tensors();
 }
 
 }  // namespace

@@ -28,7 +28,8 @@ bool uses(const Node& node, Method method) {
 }
 
 bool is_light(const Node& node) {
-  return uses(node, Method::kDirect) && node.inputs[1].numel() <= kSmallFilter;
+  return (uses(node, Method::kDirect) || uses(node, Method::kBFloat16)) &&
+         node.inputs[1].numel() <= kSmallFilter;
 }
 
 /// A fused call that is being put together.

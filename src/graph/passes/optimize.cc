@@ -35,8 +35,9 @@ void optimize(Graph& graph, const PassOptions& options) {
 
   // Fold into weights, pack them, and fuse epilogues.
   fuse_quantized_products(graph);
+  fuse_integer_epilogues(graph);
   fold_into_convolutions(graph);
-  pack_convolutions(graph, options.winograd);
+  pack_convolutions(graph, options);
   fuse_convolution_epilogues(graph);
   fuse_separable_convolutions(graph);
   fuse_linear(graph, options);

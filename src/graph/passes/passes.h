@@ -51,7 +51,7 @@ void fuse_splits(Graph& graph, SplitMode mode);
 /// Folds zero padding, batch norms and constant scales and shifts into convolutions.
 void fold_into_convolutions(Graph& graph);
 /// Chooses a method for each convolution with constant weights, and packs them.
-void pack_convolutions(Graph& graph, bool winograd);
+void pack_convolutions(Graph& graph, const PassOptions& options);
 /// Fuses activations and residuals into packed convolutions.
 void fuse_convolution_epilogues(Graph& graph);
 /// Tiles depthwise convolutions together with their neighbours.
@@ -62,6 +62,8 @@ void fuse_attention(Graph& graph);
 void fuse_rotary_embeddings(Graph& graph);
 /// Multiplies the bytes behind two dequantised operands. `fuse_linear` then takes in the scales.
 void fuse_quantized_products(Graph& graph);
+/// Fuses scales, biases, activations and quantisation into convolutions of bytes.
+void fuse_integer_epilogues(Graph& graph);
 /// Packs the constant matrices of products, and fuses the scales, biases, activations and residuals after
 /// them.
 void fuse_linear(Graph& graph, const PassOptions& options);

@@ -137,10 +137,9 @@ Items import_qlinear_mat_mul(const Context& node) {
 Tensor integer_convolution(const Context& node, const Tensor& x, const Tensor& x_zero, const Tensor& weight,
                            const Tensor& weight_zero) {
   require_rank_at_least(weight, 3);
-  if (const Tensor sums =
-          try_integer_convolution(x, x_zero, weight, weight_zero, convolution_attrs(node, x, weight))) {
-    return movedim(sums, {-1}, {1});
-  }
+  if (Tensor sums =
+          try_integer_convolution(x, x_zero, weight, weight_zero, convolution_attrs(node, x, weight)))
+    return sums;
   const bool is_direct = weight.extent(1) == 1 || spatial_sizes(weight).numel() == 1;
   const bool is_short = known_less_equal(weight.shape().without(0).numel(), kExactTerms);
   const DType dtype = is_direct && is_short ? DType::kFloat32 : DType::kFloat64;

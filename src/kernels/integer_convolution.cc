@@ -1,0 +1,127 @@
+// The direct method on bytes: a block of windows at a time is copied out, and multiplied as a matrix.
+
+#include "kernels/integer_convolution.h"
+
+#include <cstring>
+
+namespace ebb::kernels {
+namespace {
+
+bool is_depthwise(const Convolution& c) { return c.method == ConvolutionMethod::kDepthwise; }
+
+/// Groups whose outputs would leave lanes idle are merged, with zeros for the weights between them.
+Convolution with_merged_groups(Convolution c) {
+  int64_t count = std::max<int64_t>(1, panel_lanes() / c.outputs);
+  while (c.groups % count != 0) --count;
+  c.groups /= count;
+  c.inputs *= count;
+  c.outputs *= count;
+  return c;
+}
+
+int64_t depth_of(const Convolution& c) { return c.geometry.taps() * c.inputs; }
+
+void gather_windows(const Convolution& c, const Bytes& x, int64_t group, Interval rows, uint8_t* to) {
+  const Geometry& g = c.geometry;
+  const int64_t channels = c.inputs, pixel_size = c.in_channels();
+  const int64_t line_size = g.width.taps * channels, depth = depth_of(c);
+  const bool taps_adjoin = c.groups == 1 && g.width.dilation == 1;
+  g.for_each_run(rows, [&](const Pixel& at, int64_t, int64_t length) {
+    const Interval d = g.depth.taps_inside(at.d), h = g.height.taps_inside(at.h);
+    for (int64_t i = at.w; i < at.w + length; ++i, to += depth) {
+      const Interval w = g.width.taps_inside(i);
+      if (d.size() * h.size() * w.size() < g.taps())
+        std::memset(to, x.zero_point, static_cast<size_t>(depth));
+      const int64_t taps_per_copy = taps_adjoin ? w.size() : 1;
+      for (int64_t plane = d.begin; plane < d.end; ++plane) {
+        for (int64_t row = h.begin; row < h.end; ++row) {
+          const int64_t line =
+              g.input_line(at.image, g.depth.source(at.d, plane), g.height.source(at.h, row));
+          for (int64_t tap = w.begin; tap < w.end; tap += taps_per_copy) {
+            std::memcpy(to + (plane * g.height.taps + row) * line_size + tap * channels,
+                        x.data + (line + g.width.source(i, tap)) * pixel_size + group * channels,
+                        static_cast<size_t>(taps_per_copy * channels));
+          }
+        }
+      }
+    }
+  });
+}
+
+/// Calls `body` with the product that the convolution is.
+auto with_product(const Convolution& convolution, const Bytes& x, const auto& body) {
+  const Convolution c = with_merged_groups(convolution);
+  const auto gather = [&](int64_t group, Interval rows, uint8_t* to) {
+    gather_windows(c, x, group, rows, to);
+  };
+  IntegerGemm product{c.geometry.outputs(), c.outputs, depth_of(c), c.groups, x};
+  if (c.groups > 1 || !c.geometry.is_pointwise()) product.gather.emplace(gather);
+  return body(product);
+}
+
+void pack_depthwise(const Convolution& c, const ByteMatrix& weight, int32_t* filter) {
+  const auto value = [&](uint8_t byte) {
+    return weight.is_signed ? int{static_cast<int8_t>(byte)} : int{byte};
+  };
+  for (int64_t tap = 0; tap < c.geometry.taps(); ++tap) {
+    for (int64_t j = 0; j < c.groups; ++j)
+      *filter++ = value(weight.data[tap * weight.row_stride + j * weight.column_stride]) -
+                  value(weight.zero_point(j));
+  }
+}
+
+}  // namespace
+
+int64_t byte_filter_size(const Convolution& convolution) {
+  if (is_depthwise(convolution)) return convolution.geometry.taps() * convolution.groups;
+  const Convolution c = with_merged_groups(convolution);
+  return c.groups * packed_bytes_size(depth_of(c), c.outputs);
+}
+
+int64_t byte_filter_scratch(const Convolution& convolution) {
+  const Convolution c = with_merged_groups(convolution);
+  return c.outputs * depth_of(c);
+}
+
+void pack_byte_filter(const Convolution& convolution, const ByteMatrix& weight, int32_t* filter,
+                      std::byte* scratch) {
+  if (is_depthwise(convolution)) return pack_depthwise(convolution, weight, filter);
+  const Convolution c = with_merged_groups(convolution);
+  const int64_t taps = c.geometry.taps(), depth = depth_of(c), inputs = convolution.inputs;
+  const int64_t input_step = taps * weight.row_stride;
+  auto* const columns = reinterpret_cast<uint8_t*>(scratch);
+  for (int64_t first = 0; first < c.out_channels(); first += c.outputs) {
+    for (int64_t j = 0; j < c.outputs; ++j) {
+      std::memset(columns + j * depth, weight.zero_point(first + j), static_cast<size_t>(depth));
+      for (int64_t tap = 0; tap < taps; ++tap) {
+        const uint8_t* const from =
+            weight.data + (first + j) * weight.column_stride + tap * weight.row_stride;
+        uint8_t* const to = columns + j * depth + tap * c.inputs + j / convolution.outputs * inputs;
+        for (int64_t i = 0; i < inputs; ++i) to[i] = from[i * input_step];
+      }
+    }
+    const uint8_t* zero_points =
+        weight.zero_points ? weight.zero_points + first * weight.zero_point_stride : nullptr;
+    pack_bytes({columns, 1, depth, zero_points, weight.zero_point_stride, weight.is_signed}, depth, c.outputs,
+               filter);
+    filter += packed_bytes_size(depth, c.outputs);
+  }
+}
+
+int64_t byte_convolution_scratch(const Convolution& convolution, bool is_signed) {
+  return is_depthwise(convolution)
+             ? 0
+             : with_product(convolution, {.is_signed = is_signed}, &integer_gemm_scratch);
+}
+
+void convolve_bytes(const Convolution& convolution, const Bytes& x, const int32_t* filter,
+                    const IntegerResult& y, std::byte* scratch) {
+  if (is_depthwise(convolution)) return convolve_bytes_depthwise(convolution, x, filter, y);
+  with_product(convolution, x, [&](IntegerGemm& product) {
+    product.packed_b = filter;
+    product.c = y;
+    integer_gemm(product, scratch);
+  });
+}
+
+}  // namespace ebb::kernels

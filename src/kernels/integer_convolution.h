@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/convolution.h"
+#include "kernels/integer_gemm.h"
+
+// Exact convolution of channels-last bytes. It is never transposed, and its method is direct or depthwise.
+namespace ebb::kernels {
+
+/// The int32s in a packed filter, and the bytes of scratch that packing needs.
+int64_t byte_filter_size(const Convolution& convolution);
+int64_t byte_filter_scratch(const Convolution& convolution);
+/// `weight` has a column for each output channel, and a row for each (input channel, tap).
+void pack_byte_filter(const Convolution& convolution, const ByteMatrix& weight, int32_t* filter,
+                      std::byte* scratch);
+
+/// `y` has a row for each pixel. Padding counts as x's zero point.
+int64_t byte_convolution_scratch(const Convolution& convolution, bool is_signed);
+void convolve_bytes(const Convolution& convolution, const Bytes& x, const int32_t* filter,
+                    const IntegerResult& y, std::byte* scratch);
+
+/// The depthwise method. Its filter has a row of all channels for each tap, less their zero points.
+void convolve_bytes_depthwise(const Convolution& convolution, const Bytes& x, const int32_t* filter,
+                              const IntegerResult& y);
+
+}  // namespace ebb::kernels

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "kernels/geometry.h"
+#include "kernels/panel.h"
+#include "kernels/quantize.h"
+
+namespace ebb::kernels {
+
+/// Where the int32 sums of a product or convolution go. Without `scales` they stay int32. With them they
+/// become epilogue(sum * scale) in float32, and with a `requantization` too, bytes.
+struct IntegerResult {
+  void* data = nullptr;
+  int64_t stride = 0;                ///< Between rows, in elements.
+  const int32_t* addends = nullptr;  ///< Null, or one for each column. They are added first.
+  const float* scales = nullptr;
+  bool scales_vary = false;  ///< Whether there is one for each column, or one for all.
+  Epilogue epilogue;
+  std::optional<Requantization> requantization;
+};
+
+/// The most sums in one call of `store_sums`, with their padding, and the most columns.
+inline constexpr int64_t kMaxSums = 2048;
+inline constexpr int64_t kMaxSumColumns = 256;
+
+/// Finishes a part of the result. The rows of `sums` lie `stride` apart, which is a count of whole vectors.
+void store_sums(const int32_t* sums, int64_t stride, Interval rows, Interval columns,
+                const IntegerResult& result);
+
+}  // namespace ebb::kernels
