@@ -7,7 +7,6 @@
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
-#include "ops/copy.h"
 #include "runtime/control_flow.h"
 #include "runtime/replay.h"
 #include "runtime/runner.h"
@@ -153,16 +152,18 @@ Plan Program::dry_plan(List<Shape> shapes) const {
 
 void Program::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer,
                   const OutputSupplier* supply) const {
-  if (supply) {
-    Tensors results(outputs.size());
-    run(inputs, results, outer);
-    (*supply)(results);
-    for (size_t i = 0; i < results.size(); ++i) copy_elements(results[i], outputs[i]);
-    return;
-  }
   std::unique_ptr<Runner> runner = runners_.take();
   if (!runner) runner = std::make_unique<Runner>(*this);
-  runner->run(inputs, outputs, outer);  // After a failure the runner is dropped, with whatever it held.
+  try {
+    runner->run(inputs, outputs, outer, supply);
+  } catch (const OutOfMemory&) {
+    throw;  // Drops the runner, which may have lost its arena.
+  } catch (const Error&) {
+    // One bad request must not cost the others their plans.
+    runner->forget_results();
+    runners_.put(std::move(runner));
+    throw;
+  }
   runners_.put(std::move(runner));
 }
 

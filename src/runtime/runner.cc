@@ -77,15 +77,17 @@ void run_steps(const Plan& plan) {
 Runner::Runner(const Program& program)
     : program_(program), plans_(program.phases().size()), arena_(allocate_lasting_storage(0)) {}
 
-void Runner::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer) {
+void Runner::run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer,
+                 const OutputSupplier* supply) {
   const Plan* plan = program_.phases().size() == 1 ? find_plan(0, inputs, outer) : nullptr;
-  if (plan) return run_plan(*plan, inputs, outputs);
+  if (plan) return run_plan(*plan, inputs, outputs, supply);
   Bindings bindings = outer;
   program_.bind(inputs, bindings);
-  run_phases(inputs, outputs, bindings);
+  run_phases(inputs, outputs, bindings, supply);
 }
 
-void Runner::run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings) {
+void Runner::run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings,
+                        const OutputSupplier* supply) {
   const ScopedValue eager(modes(), Modes{.grad_enabled = false});
   Tensors values(inputs.begin(), inputs.end());
   values.resize(program_.slot_count());
@@ -95,7 +97,7 @@ void Runner::run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& 
     for (const Tensor& x : phase.stage.inputs) in.push_back(values[value_of(x)->slot]);
     const Plan* plan = find_plan(index, in, bindings);
     if (!plan) plan = &add_plan(index, in, bindings);
-    if (!phase.dynamic) return run_plan(*plan, in, outputs);
+    if (!phase.dynamic) return run_plan(*plan, in, outputs, supply);
 
     Tensors out(phase.stage.outputs.size());
     run_plan(*plan, in, out);
@@ -161,7 +163,9 @@ void Runner::check_supplied(const Plan& plan, TensorList inputs, TensorList outp
   }
 }
 
-void Runner::run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs) {
+void Runner::run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs,
+                      const OutputSupplier* supply) {
+  if (supply) (*supply)(plan.outputs);
   check_supplied(plan, inputs, {outputs.data(), outputs.size()});
   results_.assign(outputs.begin(), outputs.end());
   result_memory_.clear();

@@ -31,7 +31,9 @@ class Runner {
  public:
   explicit Runner(const Program& program);
 
-  void run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer);
+  void run(TensorList inputs, std::span<Tensor> outputs, const Bindings& outer, const OutputSupplier* supply);
+  /// Lets go of the outputs of a run that has failed.
+  void forget_results() { results_.clear(); }
 
  private:
   struct Cached {
@@ -41,9 +43,11 @@ class Runner {
 
   const Plan* find_plan(size_t phase, TensorList inputs, const Bindings& bindings);
   const Plan& add_plan(size_t phase, TensorList inputs, const Bindings& bindings);
-  void run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs);
+  void run_plan(const Plan& plan, TensorList inputs, std::span<Tensor> outputs,
+                const OutputSupplier* supply = nullptr);
   void check_supplied(const Plan& plan, TensorList inputs, TensorList outputs) const;
-  void run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings);
+  void run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& bindings,
+                  const OutputSupplier* supply);
 
   const Program& program_;
   std::vector<std::list<Cached>> plans_;  ///< By phase, the latest used first.
