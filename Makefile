@@ -3,6 +3,7 @@ VENV ?= .venv
 BUILD ?= build
 JOBS ?= $(shell nproc)
 FUZZ_SECONDS ?= 600
+SOAK_SECONDS ?= 600
 
 PYTHON := $(abspath $(VENV))/bin/python
 export EBB_BUILD_DIR := $(abspath $(BUILD))
@@ -24,7 +25,7 @@ STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.h')
 
-.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz bench lint format command configure build
+.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz soak bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -100,6 +101,10 @@ fuzz: build ## fuzz the four readers at once, for FUZZ_SECONDS, in a build of th
 	cmake --build $(BUILD)-fuzz -j $(JOBS) --target fuzzers
 	$(PYTHON) fuzz/seeds.py $(BUILD)-fuzz/fuzz/corpus
 	fuzz/run $(BUILD)-fuzz/fuzz $(FUZZ_SECONDS)
+
+soak: configure ## serve from four threads for SOAK_SECONDS, checking answers, memory and idle CPU
+	$(COMPILE) --target bench_soak
+	$(BUILD)/bench/bench_soak $(SOAK_SECONDS)
 
 bench: build ## run every benchmark, or one: make bench ONLY="inference resnet --quick"
 	@tools/pip-install $(VENV) test peers

@@ -68,7 +68,7 @@ ebb_status load_and_tell(const ebb_load_options* given, ebb_model** result,
   });
   if (result) *result = loaded;
   const ebb_model_info& info = (loaded ? loaded->description : description).info();
-  listener.tell({.kind = EBB_EVENT_LOAD, .status = status, .seconds = loading.seconds(), .model = &info});
+  listener.tell({.kind = EBB_EVENT_LOAD, .status = status, .model = &info}, loading);
   return status;
 }
 
@@ -138,12 +138,8 @@ ebb_status ebb_run(const ebb_model* handle, const ebb_tensor* inputs, size_t inp
     run_model(model, frame->inputs, frame->outputs, convert(read_options(options)), &supply);
   });
   if (frame) handle->frames.put(std::move(frame));
-  if (running) {
-    handle->listener.tell({.kind = EBB_EVENT_RUN,
-                           .status = status,
-                           .seconds = running->seconds(),
-                           .model = ebb_describe(handle)});
-  }
+  if (running)
+    handle->listener.tell({.kind = EBB_EVENT_RUN, .status = status, .model = ebb_describe(handle)}, *running);
   return status;
 }
 

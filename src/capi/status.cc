@@ -3,6 +3,8 @@
 #include <array>
 #include <cstring>
 
+#include "core/float_modes.h"
+
 namespace ebb::capi {
 namespace {
 
@@ -44,8 +46,12 @@ ebb_status attempt(FunctionRef<void()> work) noexcept try {
   return failure(EBB_INTERNAL_ERROR, "an unknown exception");
 }
 
-void Listener::tell(ebb_event event) const noexcept {
+void Listener::tell(ebb_event event, const Stopwatch& since) const noexcept {
   if (!callback) return;
+  {
+    const FloatModes standard;
+    event.seconds = since.seconds();
+  }
   const bool has_failed = event.status != EBB_OK;
   Message message;  // A copy, since the callback's own calls may fail too.
   if (has_failed) message = last_error;

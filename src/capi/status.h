@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/function_ref.h"
 #include "ebb/c_api.h"
+#include "runtime/stopwatch.h"
 
 // Where exceptions end, and become codes and messages.
 namespace ebb::capi {
@@ -29,8 +30,8 @@ struct Listener {
   ebb_callback callback = nullptr;
   void* context = nullptr;
 
-  /// Adds the message of this thread's latest failure to an event that is one.
-  void tell(ebb_event event) const noexcept;
+  /// Completes the event with its time and, for a failure, this thread's latest message.
+  void tell(ebb_event event, const Stopwatch& since) const noexcept;
 };
 
 }  // namespace ebb::capi

@@ -4,6 +4,7 @@
 #define HWY_TARGET_INCLUDE "kernels/blend.cc"
 #include <hwy/foreach_target.h>
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 #include "kernels/lanes-inl.h"
 
@@ -35,7 +36,7 @@ HWY_AFTER_NAMESPACE();
 namespace ebb::kernels {
 
 void blend_rows(const BlendRows& rows) {
-  static const auto kernel = EBB_DISPATCH(blend_rows);
+  const auto kernel = once([] { return EBB_DISPATCH(blend_rows); });
   kernel(rows);
 }
 

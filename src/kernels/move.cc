@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -284,19 +285,19 @@ bool all_dense_within(Indices indices, int64_t count, int64_t low, int64_t high)
 }
 
 void move_tile(const Tile& tile, int64_t item_size) {
-  static const auto kernel = EBB_DISPATCH(move_tile);
+  const auto kernel = once([] { return EBB_DISPATCH(move_tile); });
   kernel(tile, item_size);
 }
 
 void copy_rows(const std::byte* from, int64_t from_stride, std::byte* to, int64_t to_stride, int64_t rows,
                int64_t row_bytes) {
-  static const auto kernel = EBB_DISPATCH(copy_even_rows);
+  const auto kernel = once([] { return EBB_DISPATCH(copy_even_rows); });
   kernel(from, from_stride, to, to_stride, rows, row_bytes);
 }
 
 void gather_rows(const std::byte* table, int64_t table_rows, int64_t row_bytes, Indices indices,
                  int64_t count, std::byte* to, int64_t to_stride) {
-  static const auto kernel = EBB_DISPATCH(gather_rows);
+  const auto kernel = once([] { return EBB_DISPATCH(gather_rows); });
   kernel(table, table_rows, row_bytes, indices, count, to, to_stride);
 }
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 #include "kernels/panel.h"
 
@@ -88,7 +89,7 @@ int64_t packed_size(int64_t depth, int64_t columns) {
 }
 
 void pack_rows(Matrix source, int64_t rows, int64_t columns, float* target, int64_t stride) {
-  static const auto kernel = EBB_DISPATCH(pack_rows);
+  const auto kernel = once([] { return EBB_DISPATCH(pack_rows); });
   kernel(source, rows, columns, target, stride);
 }
 

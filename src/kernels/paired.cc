@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -283,7 +284,7 @@ void prepare_paired_rows(Matrix a, int64_t rows, int64_t depth, float* prepared)
 }
 
 void multiply_paired(PanelProduct product, const float* prepared) {
-  static const auto kernel = EBB_DISPATCH(multiply_paired);
+  const auto kernel = once([] { return EBB_DISPATCH(multiply_paired); });
   if (product.depth > 0) product.b_scales = product.b + product.depth * product.b_stride;
   kernel(product, prepared);
 }

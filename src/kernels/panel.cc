@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/arithmetic.h"
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -137,22 +138,20 @@ HWY_AFTER_NAMESPACE();
 namespace ebb::kernels {
 
 int64_t panel_lanes() {
-  static const int64_t lanes = EBB_DISPATCH(panel_lanes)();
-  return lanes;
+  return once([] { return EBB_DISPATCH(panel_lanes)(); });
 }
 
 int64_t panel_width() {
-  static const int64_t width = EBB_DISPATCH(panel_width)();
-  return width;
+  return once([] { return EBB_DISPATCH(panel_width)(); });
 }
 
 void multiply_panel(const PanelProduct& product) {
-  static const auto kernel = EBB_DISPATCH(multiply_panel);
+  const auto kernel = once([] { return EBB_DISPATCH(multiply_panel); });
   kernel(product);
 }
 
 void multiply_dots(const PanelProduct& product) {
-  static const auto kernel = EBB_DISPATCH(multiply_dots);
+  const auto kernel = once([] { return EBB_DISPATCH(multiply_dots); });
   kernel(product);
 }
 

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "core/check.h"
+#include "core/float_modes.h"
 #include "core/parallel.h"
 #include "graph/tracer.h"
 #include "ops/copy.h"
@@ -60,6 +61,7 @@ Counts count_node(const Node& node, const Bindings& bindings, const std::set<std
 }  // namespace
 
 CostReport cost(const Model& model, const NamedShapes& shapes) {
+  const FloatModes standard;
   const ThreadLimit limit(model.impl().threads);
   const Program& program = *model.impl().program;
   Bindings bindings;

@@ -2,25 +2,25 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
 #include <ctime>
 #include <filesystem>
-#include <fstream>
 #include <optional>
 
 #include "core/allocator.h"
 #include "core/atomic_file.h"
 #include "core/check.h"
 #include "core/cpu.h"
+#include "core/input_file.h"
 #include "core/locks.h"
 #include "core/once.h"
 #include "core/parallel.h"
 #include "ebb/system.h"
 #include "kernels/limits.h"
 #include "ops/copy.h"
-#include "runtime/report/json.h"
 #include "runtime/stopwatch.h"
 
 namespace ebb {
@@ -116,26 +116,37 @@ bool is_plausible(const Machine& machine) {
          machine.call_seconds > 0 && machine.call_seconds < 1e-3;
 }
 
-std::optional<Machine> recall(const fs::path& file) try {
-  std::error_code error;
-  if (fs::file_size(file, error) > 4096 || error) return {};
-  const Json json = Json::parse(std::ifstream(file));
-  if (json.at("version") != kFileVersion) return {};
-  const Machine machine{json.at("core_flops_per_second"), json.at("core_bytes_per_second"),
-                        json.at("shared_bytes_per_second"), json.at("call_seconds")};
+/// Takes the numbers in the order in which `remember` writes them. The JSON library is of no use here: its
+/// destructors allocate, so running out of memory would end the process.
+std::optional<Machine> recall(const fs::path& path) try {
+  const InputFile file(path);
+  std::string text(static_cast<size_t>(std::min<int64_t>(file.size(), 4096)), ' ');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  std::vector<double> numbers;
+  for (size_t at = 0; (at = text.find_first_of("-0123456789", at)) != std::string::npos; ++at)
+    at = std::from_chars(&text[at], text.data() + text.size(), numbers.emplace_back()).ptr - text.data();
+  if (numbers.size() != Machine::kWorkingSets.size() + 4 || numbers[0] != kFileVersion ||
+      text.find('}') == std::string::npos) {
+    return {};
+  }
+  Machine machine{numbers[1], {}, numbers.end()[-2], numbers.back()};
+  std::copy(numbers.begin() + 2, numbers.end() - 2, machine.core_bytes_per_second.begin());
   return is_plausible(machine) ? std::optional(machine) : std::nullopt;
-} catch (const Json::exception&) {
+} catch (const Error&) {
   return {};
 }
 
 void remember(const fs::path& file, const Machine& machine) try {
   std::error_code error;
   fs::create_directories(file.parent_path(), error);
-  write_file(file, json_text({{"version", kFileVersion},
-                              {"core_flops_per_second", machine.core_flops_per_second},
-                              {"core_bytes_per_second", machine.core_bytes_per_second},
-                              {"shared_bytes_per_second", machine.shared_bytes_per_second},
-                              {"call_seconds", machine.call_seconds}}));
+  std::string rates;
+  for (const double rate : machine.core_bytes_per_second)
+    rates += fmt::format("{}{}", rates.empty() ? "" : ", ", rate);
+  write_file(file,
+             fmt::format(R"({{"version": {}, "core_flops_per_second": {}, "core_bytes_per_second": [{}], )"
+                         R"("shared_bytes_per_second": {}, "call_seconds": {}}})",
+                         kFileVersion, machine.core_flops_per_second, rates, machine.shared_bytes_per_second,
+                         machine.call_seconds));
 } catch (const Error&) {
   // With nowhere to write, the next process measures again.
 }

@@ -1,6 +1,7 @@
 #include "formats/onnx/context.h"
 
 #include "core/check.h"
+#include "core/once.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
 #include "formats/onnx/limits.h"
@@ -48,8 +49,7 @@ Context::Context(const NodeProto& node, const Scope& scope) : node_(node), scope
 }
 
 const Item& Context::item(size_t index) const {
-  static const Item omitted;
-  return index < inputs_.size() ? inputs_[index] : omitted;
+  return index < inputs_.size() ? inputs_[index] : once([] { return Item(); });
 }
 
 const Tensor& Context::input(size_t index) const {
