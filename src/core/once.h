@@ -15,9 +15,9 @@ decltype(auto) once(const Make& make) {
   if constexpr (std::is_integral_v<T> || std::is_pointer_v<T>) {
     // Without allocating. Every call of `make` must give the same value, and not zero.
     static constinit std::atomic<T> kept{};
-    T value = kept.load(std::memory_order_relaxed);
+    T value = kept.load(std::memory_order_acquire);
     if (!value) [[unlikely]] {
-      kept.store(value = make(), std::memory_order_relaxed);
+      kept.store(value = make(), std::memory_order_release);
     }
     return value;
   } else {

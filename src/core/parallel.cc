@@ -5,6 +5,7 @@
 #include "core/arithmetic.h"
 #include "core/check.h"
 #include "core/cpu.h"
+#include "core/once.h"
 #include "core/pool.h"
 #include "ebb/system.h"
 
@@ -63,8 +64,7 @@ void check_thread_count(int count) {
 
 int get_num_threads() {
   if (const int count = default_threads.load(std::memory_order_relaxed); count > 0) return count;
-  static const int cpus = std::min(usable_cpus(), kMaxThreads);
-  return cpus;
+  return once([] { return std::min(usable_cpus(), kMaxThreads); });
 }
 
 void set_num_threads(int count) {

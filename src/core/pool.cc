@@ -13,6 +13,8 @@
 #include <cstdlib>
 
 #include "core/check.h"
+#include "core/float_modes.h"
+#include "core/once.h"
 #include "core/parallel.h"
 #include "ebb/system.h"
 
@@ -26,16 +28,15 @@ thread_local bool inside_job = false;
 // Waking a thread takes longer than most operators do, so one that runs out of work stays awake for a while:
 // long enough to bridge the serial stretches of a model, and short next to a scheduler's time slice.
 std::chrono::microseconds spin_time() {
-  static const std::chrono::microseconds time([] {
+  return once([] {
     const char* variable = std::getenv("EBB_SPIN_US");
     const std::string_view text = variable && *variable ? variable : "200";
     uint16_t count = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
     if (error != std::errc() || end != text.data() + text.size())
       fail("EBB_SPIN_US: expected microseconds from 0 to 65535, found {}", quote(text));
-    return count;
-  }());
-  return time;
+    return std::chrono::microseconds(count);
+  });
 }
 
 void pause() {
@@ -134,7 +135,10 @@ class alignas(64) Worker {
       if (sched_getcpu() == employer_cpu_.load(std::memory_order_relaxed)) step_aside();
       if (!mailbox_.compare_exchange_strong(offer, kBusy)) continue;
       Job& job = *reinterpret_cast<Job*>(offer);
-      job.work_or_fail(seat_);
+      {
+        const FloatModes callers(job.float_modes_);
+        job.work_or_fail(seat_);
+      }
       mailbox_.store(kIdle,
                      std::memory_order_release);  // First, so that the caller's next job finds it idle.
       job.helpers_.remove();
@@ -169,10 +173,11 @@ using Pool = std::array<Worker, kMaxThreads - 1>;
 // Its threads never end. A forked child has none of them, and starts afresh.
 Pool& pool() {
   static constinit Pool workers;
-  [[maybe_unused]] static const int registered = [] {
+  once([] {
     spin_time();  // A bad setting fails here, where there is a caller to tell.
-    return pthread_atfork(nullptr, nullptr, [] { std::construct_at(&workers); });
-  }();
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&workers); });  // Twice would do no harm.
+    return true;
+  });
   return workers;
 }
 
@@ -180,7 +185,10 @@ Pool& pool() {
 
 int Job::threads_on_offer() { return inside_job ? 1 : thread_count(); }
 
-Job::Job(int threads) : threads_(threads), candidates_(std::max(threads, get_num_threads()) - 1) {}
+Job::Job(int threads)
+    : threads_(threads),
+      candidates_(std::max(threads, get_num_threads()) - 1),
+      float_modes_(FloatModes::current()) {}
 
 void Job::run(int helpers) {
   hire(helpers);

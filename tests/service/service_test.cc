@@ -237,7 +237,7 @@ TEST_F(Service, EagerOperatorsFollowTheCallersModesOnEveryThread) {
     const OddModes modes;
     const std::vector<float> upward = squares(1);
     EXPECT_TRUE(upward != nearest);
-    for (int turn = 0; turn < 10; ++turn) EXPECT_TRUE(squares(2) == upward);
+    for (int turn = 0; turn < 10; ++turn) EXPECT_TRUE(squares(2) == upward) << turn;
   }
   EXPECT_TRUE(squares(2) == nearest);
   set_num_threads(threads);
