@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "kernels/tile-inl.h"
+#include "kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
@@ -88,7 +89,7 @@ struct DotTiles {
     VI tile[kRows][kVectors];
     EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
       a[r] = job.a.bytes + (row + r) * depth;
-      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) tile[r][v] = hn::Load(DI(), job.offsets + v * kLanes);
+      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) tile[r][v] = hn::LoadU(DI(), job.offsets + v * kLanes);
     }
     const auto step = [&](const auto& four_of_row) EBB_LAMBDA {
       VI b_row[kVectors];
@@ -119,24 +120,8 @@ struct DotTiles {
 };
 
 #if HWY_TARGET != HWY_SCALAR
-// Widened, each four bytes are two int32s of two int16s: one of the even bytes and one of the odd ones. A row
-// of A is all of its even words, all of its odd words, and then its sum of a0 a1. Each step of a panel is a
-// row of even words and a row of odd ones.
-
-using D16 = hn::Repartition<int16_t, D>;
-using V16 = hn::Vec<D16>;
-
-/// The products of neighbouring lanes, added in pairs.
-HWY_INLINE VI add_products(VI sum, V16 x, V16 y) {
-  VI other = hn::Zero(DI());
-  const VI some = hn::ReorderWidenMulAccumulate(DI(), x, y, hn::Zero(DI()), other);
-  return sum + hn::RearrangeToOddPlusEven(some, other);
-}
-
-HWY_INLINE V16 load_words(const int32_t* from) { return hn::BitCast(D16(), hn::LoadU(DI(), from)); }
-HWY_INLINE void store_words(V16 words, int32_t* to) { hn::StoreU(hn::BitCast(DI(), words), DI(), to); }
-HWY_INLINE V16 even_signed(V16 bytes) { return hn::ShiftRight<8>(hn::ShiftLeft<8>(bytes)); }
-HWY_INLINE V16 odd_signed(V16 bytes) { return hn::ShiftRight<8>(bytes); }
+using words::D16;
+using words::V16;
 
 HWY_INLINE V16 splat_word(const int32_t* word) {
   float bits = 0;  // As a float, it is broadcast by the load unit alone.
@@ -147,9 +132,9 @@ HWY_INLINE V16 splat_word(const int32_t* word) {
 void widen_panel(const int32_t* packed, int64_t steps, int32_t* widened) {
   for (int64_t k = 0; k < steps; ++k, packed += kWidth, widened += 2 * kWidth) {
     EBB_UNROLLED for (int64_t j = 0; j < kWidth; j += kLanes) {
-      const V16 bytes = load_words(packed + j);
-      store_words(even_signed(bytes), widened + j);
-      store_words(odd_signed(bytes), widened + kWidth + j);
+      const V16 bytes = words::load(packed + j);
+      words::store(words::even_signed(bytes), widened + j);
+      words::store(words::odd_signed(bytes), widened + kWidth + j);
     }
   }
 }
@@ -171,7 +156,7 @@ struct PairedTiles {
       a_odd[r] = a_even[r] + half;
       const VI pairs = hn::Set(DI(), a_odd[r][half]);
       EBB_UNROLLED for (int v = 0; v < kVectors; ++v) tile[r][v] =
-          hn::Load(DI(), job.offsets + v * kLanes) - pairs;
+          hn::LoadU(DI(), job.offsets + v * kLanes) - pairs;
     }
     for (int64_t k = 0; k < steps; ++k, b += kWidenedPanel ? 2 * kWidth : kWidth) {
       prefetcher.advance();
@@ -180,10 +165,10 @@ struct PairedTiles {
         if (kWidenedPanel && !kHasManyRegisters) asm volatile("" : "+r"(b));
         const V16 even = splat_word(a_even[r] + k), odd = splat_word(a_odd[r] + k);
         EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
-          const V16 words = load_words(b + v * kLanes);
-          const V16 b_even = kWidenedPanel ? words : even_signed(words);
-          const V16 b_odd = kWidenedPanel ? load_words(b + kWidth + v * kLanes) : odd_signed(words);
-          tile[r][v] = add_products(tile[r][v], even + b_odd, odd + b_even);
+          const V16 first = words::load(b + v * kLanes);
+          const V16 b_even = kWidenedPanel ? first : words::even_signed(first);
+          const V16 b_odd = kWidenedPanel ? words::load(b + kWidth + v * kLanes) : words::odd_signed(first);
+          tile[r][v] = words::add_products(tile[r][v], even + b_odd, odd + b_even);
         }
       }
     }
@@ -244,15 +229,14 @@ void widen_rows([[maybe_unused]] const ByteRows& a) {
   const auto in_tail = hn::FirstN(d8, static_cast<size_t>(a.depth - whole));
   for (int64_t r = 0; r < a.count; ++r) {
     const uint8_t* const row = a.bytes + r * a.depth;
-    int32_t* const words = a.widened + r * (2 * half + kLanes);
+    int32_t* const to = a.widened + r * (2 * half + kLanes);
     VI pairs = hn::Zero(DI());
     const auto widen = [&](auto bytes, int64_t k) EBB_LAMBDA {
-      const auto both = hn::BitCast(hn::RebindToUnsigned<D16>(), bytes);
-      const V16 even = hn::And(hn::BitCast(D16(), both), hn::Set(D16(), 0xFF));
-      const V16 odd = hn::BitCast(D16(), hn::ShiftRight<8>(both));
-      store_words(even, words + k / 4);
-      store_words(odd, words + half + k / 4);
-      pairs = add_products(pairs, even, odd);
+      const V16 even = words::even_unsigned(hn::BitCast(D16(), bytes));
+      const V16 odd = words::odd_unsigned(hn::BitCast(D16(), bytes));
+      words::store(even, to + k / 4);
+      words::store(odd, to + half + k / 4);
+      pairs = words::add_products(pairs, even, odd);
     };
     for (int64_t k = 0; k < whole; k += kBytes) widen(hn::LoadU(d8, row + k), k);
     if (whole < a.depth && a.readable_end - row >= whole + kBytes) {
@@ -262,7 +246,7 @@ void widen_rows([[maybe_unused]] const ByteRows& a) {
       std::copy(row + whole, row + a.depth, tail);
       widen(hn::LoadU(d8, tail), whole);
     }
-    words[2 * half] = hn::GetLane(hn::SumOfLanes(DI(), pairs));
+    to[2 * half] = hn::GetLane(hn::SumOfLanes(DI(), pairs));
   }
 #endif
 }
@@ -302,6 +286,21 @@ void multiply_byte_panel(const ByteRows& a, const BytePanel& b, int64_t first_ro
 #endif
 }
 
+void multiply_widened([[maybe_unused]] const ByteRows& a, [[maybe_unused]] const int32_t* panel,
+                      [[maybe_unused]] int64_t columns, [[maybe_unused]] bool has_next,
+                      [[maybe_unused]] int32_t* sums) {
+#if HWY_TARGET != HWY_SCALAR
+  using Tiles = PairedTiles<true>;
+  const int64_t steps = byte_steps(a.depth), size = (2 * steps + 1) * kWidth;
+  const PanelProduct memory{.b = reinterpret_cast<const float*>(panel),
+                            .upcoming = reinterpret_cast<const float*>(panel + size),
+                            .upcoming_size = has_next ? size : 0};
+  TileJob job{a, panel, panel + size - kWidth, {memory, ceil_div(a.count, Tiles::kHeight) * steps}};
+  for (int64_t r = 0; r < a.count; r += Tiles::kHeight)
+    tile_for<Tiles>(std::min<int64_t>(Tiles::kHeight, a.count - r), columns)(job, r, sums + r * kWidth);
+#endif
+}
+
 }  // namespace ebb::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -318,6 +317,12 @@ int64_t widened_panel_size(int64_t depth) { return 2 * byte_steps(depth) * byte_
 
 void widen_rows(const ByteRows& rows) { EBB_DISPATCH(widen_rows)(rows); }
 void sum_rows(const ByteRows& rows) { EBB_DISPATCH(sum_rows)(rows); }
+
+void multiply_widened(const ByteRows& a, const int32_t* panel, int64_t columns, bool has_next,
+                      int32_t* sums) {
+  static const auto kernel = EBB_DISPATCH(multiply_widened);
+  kernel(a, panel, columns, has_next, sums);
+}
 
 void make_unsigned(const uint8_t* from, int64_t count, uint8_t* to) {
   EBB_DISPATCH(make_unsigned)(from, count, to);

@@ -26,6 +26,10 @@ bool widens_bytes();
 /// About how many times as fast as float32's their multiply-adds are.
 double byte_speedup();
 
+// Widened, each four bytes are two int32s of two int16s: one of the even bytes and one of the odd ones. A row
+// of A is all of its even words, all of its odd words, and then its sum of a0 a1. Each step of a panel is a
+// row of even words and a row of odd ones.
+
 /// The int32s in a widened row and in a widened panel.
 int64_t widened_row_size(int64_t depth);
 int64_t widened_panel_size(int64_t depth);
@@ -56,5 +60,9 @@ struct BytePanel {
 /// Stores (A - its zero point) (B - its zero points), from `first_row` of the result on.
 void multiply_byte_panel(const ByteRows& a, const BytePanel& b, int64_t first_row,
                          const IntegerResult& result);
+
+/// The bare sums of widened rows and a widened panel, which ends with a row of minus its sums of b0 b1. They
+/// go to aligned rows that lie `byte_panel_width` apart. A next panel is drawn into the cache.
+void multiply_widened(const ByteRows& a, const int32_t* panel, int64_t columns, bool has_next, int32_t* sums);
 
 }  // namespace ebb::kernels

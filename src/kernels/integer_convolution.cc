@@ -1,4 +1,5 @@
-// The direct method on bytes: a block of windows at a time is copied out, and multiplied as a matrix.
+// Chooses the kernel for bytes. In the direct method, a block of windows at a time is copied out, and
+// multiplied as a matrix.
 
 #include "kernels/integer_convolution.h"
 
@@ -8,6 +9,7 @@ namespace ebb::kernels {
 namespace {
 
 bool is_depthwise(const Convolution& c) { return c.method == ConvolutionMethod::kDepthwise; }
+bool is_winograd(const Convolution& c) { return c.method == ConvolutionMethod::kWinograd2; }
 
 /// Groups whose outputs would leave lanes idle are merged, with zeros for the weights between them.
 Convolution with_merged_groups(Convolution c) {
@@ -60,13 +62,8 @@ auto with_product(const Convolution& convolution, const Bytes& x, const auto& bo
 }
 
 void pack_depthwise(const Convolution& c, const ByteMatrix& weight, int32_t* filter) {
-  const auto value = [&](uint8_t byte) {
-    return weight.is_signed ? int{static_cast<int8_t>(byte)} : int{byte};
-  };
   for (int64_t tap = 0; tap < c.geometry.taps(); ++tap) {
-    for (int64_t j = 0; j < c.groups; ++j)
-      *filter++ = value(weight.data[tap * weight.row_stride + j * weight.column_stride]) -
-                  value(weight.zero_point(j));
+    for (int64_t j = 0; j < c.groups; ++j) *filter++ = weight.centred(tap, j);
   }
 }
 
@@ -74,6 +71,7 @@ void pack_depthwise(const Convolution& c, const ByteMatrix& weight, int32_t* fil
 
 int64_t byte_filter_size(const Convolution& convolution) {
   if (is_depthwise(convolution)) return convolution.geometry.taps() * convolution.groups;
+  if (is_winograd(convolution)) return byte_winograd_filter_size(convolution);
   const Convolution c = with_merged_groups(convolution);
   return c.groups * packed_bytes_size(depth_of(c), c.outputs);
 }
@@ -86,6 +84,7 @@ int64_t byte_filter_scratch(const Convolution& convolution) {
 void pack_byte_filter(const Convolution& convolution, const ByteMatrix& weight, int32_t* filter,
                       std::byte* scratch) {
   if (is_depthwise(convolution)) return pack_depthwise(convolution, weight, filter);
+  if (is_winograd(convolution)) return pack_byte_winograd(convolution, weight, filter);
   const Convolution c = with_merged_groups(convolution);
   const int64_t taps = c.geometry.taps(), depth = depth_of(c), inputs = convolution.inputs;
   const int64_t input_step = taps * weight.row_stride;
@@ -109,6 +108,7 @@ void pack_byte_filter(const Convolution& convolution, const ByteMatrix& weight, 
 }
 
 int64_t byte_convolution_scratch(const Convolution& convolution, bool is_signed) {
+  if (is_winograd(convolution)) return byte_winograd_scratch(convolution);
   return is_depthwise(convolution)
              ? 0
              : with_product(convolution, {.is_signed = is_signed}, &integer_gemm_scratch);
@@ -117,6 +117,7 @@ int64_t byte_convolution_scratch(const Convolution& convolution, bool is_signed)
 void convolve_bytes(const Convolution& convolution, const Bytes& x, const int32_t* filter,
                     const IntegerResult& y, std::byte* scratch) {
   if (is_depthwise(convolution)) return convolve_bytes_depthwise(convolution, x, filter, y);
+  if (is_winograd(convolution)) return convolve_bytes_winograd(convolution, x, filter, y, scratch);
   with_product(convolution, x, [&](IntegerGemm& product) {
     product.packed_b = filter;
     product.c = y;

@@ -3,7 +3,8 @@
 #include "kernels/convolution.h"
 #include "kernels/integer_gemm.h"
 
-// Exact convolution of channels-last bytes. It is never transposed, and its method is direct or depthwise.
+// Exact convolution of channels-last bytes. It is never transposed, and its method is direct, depthwise or
+// kWinograd2.
 namespace ebb::kernels {
 
 /// The int32s in a packed filter, and the bytes of scratch that packing needs.
@@ -21,5 +22,14 @@ void convolve_bytes(const Convolution& convolution, const Bytes& x, const int32_
 /// The depthwise method. Its filter has a row of all channels for each tap, less their zero points.
 void convolve_bytes_depthwise(const Convolution& convolution, const Bytes& x, const int32_t* filter,
                               const IntegerResult& y);
+
+/// Winograd's method, for two spatial axes. Its filter has a widened panel for each (panel, point).
+inline constexpr int64_t kByteWinogradPoints = 16;
+bool suits_byte_winograd(int64_t inputs, int64_t outputs);
+int64_t byte_winograd_filter_size(const Convolution& convolution);
+void pack_byte_winograd(const Convolution& convolution, const ByteMatrix& weight, int32_t* filter);
+int64_t byte_winograd_scratch(const Convolution& convolution);
+void convolve_bytes_winograd(const Convolution& convolution, const Bytes& x, const int32_t* filter,
+                             const IntegerResult& y, std::byte* scratch);
 
 }  // namespace ebb::kernels

@@ -10,16 +10,17 @@
 namespace ebb::kernels {
 namespace {
 
-/// A block of A is prepared once, and stays in the L2 cache while the panels of B pass.
+/// A block of A is prepared once, and stays in the cache while the panels of B pass.
 class BlockedProduct {
  public:
   explicit BlockedProduct(const IntegerGemm& g)
       : g_(g), widens_(widens_bytes()), width_(byte_panel_width()), panels_(ceil_div(g.columns, width_)) {
-    constexpr int64_t kBlockBytes = 128 << 10;
     constexpr int64_t kEnoughRows = 48;  // To pay for fetching a panel.
-    constexpr int64_t kMostRows = 192;   // Or the lines of C would leave the cache half written.
-    const int64_t row_bytes = std::max<int64_t>(1, widens_ ? 2 * g.depth : g.depth);
-    blocks_ = ceil_div(g.rows, std::clamp(kBlockBytes / row_bytes, kEnoughRows, kMostRows));
+    constexpr int64_t kMostRows = 204;   // Or the lines of C would leave the cache half written.
+    // Widening a panel takes as long as several rows do, and those tiles are slow enough to read rows from
+    // L3.
+    const int64_t budget = widens_ ? 512 << 10 : 128 << 10;
+    blocks_ = ceil_div(g.rows, std::clamp(budget / std::max<int64_t>(1, g.depth), kEnoughRows, kMostRows));
     if (g.rows >= kEnoughRows * thread_count()) blocks_ = round_up(blocks_, thread_count());
     block_rows_ = round_up(ceil_div(g.rows, std::max<int64_t>(blocks_, 1)), kTileRows);
     blocks_ = g.rows == 0 ? 0 : ceil_div(g.rows, block_rows_);

@@ -19,6 +19,10 @@ struct ByteMatrix {
   uint8_t zero_point(int64_t column) const {
     return zero_points ? zero_points[column * zero_point_stride] : 0;
   }
+  int32_t centred(int64_t row, int64_t column) const {
+    const uint8_t flip = is_signed ? 0x80 : 0;
+    return (data[row * row_stride + column * column_stride] ^ flip) - (zero_point(column) ^ flip);
+  }
 };
 
 /// The int32s in a packed matrix, which is a sequence of panels.

@@ -8,10 +8,12 @@ namespace ebb {
 namespace {
 
 using enum IntegerConvolution::Input;
+using Method = kernels::ConvolutionMethod;
 
 /// Everything that a packed filter depends on, apart from its weight.
 struct ByteFilterAttrs {
   int64_t groups;
+  Method method;
 
   bool operator==(const ByteFilterAttrs&) const = default;
 };
@@ -19,12 +21,23 @@ struct ByteFilterAttrs {
 /// A convolution with this weight, of an image whose sizes do not matter.
 kernels::Convolution convolution_for(const Tensor& weight, const Attributes& attrs) {
   const Ints sizes = weight.shape().values();
-  const int64_t groups = attrs.as<ByteFilterAttrs>().groups;
+  const auto [groups, method] = attrs.as<ByteFilterAttrs>();
   Ints x(sizes.size(), 1);
   Ints y = x;
   x[1] = sizes[1] * groups;
   y[1] = sizes[0];
-  return ConvolutionAttrs{Window::plain(weight.rank() - 2), groups}.describe(x, sizes, y);
+  kernels::Convolution result =
+      ConvolutionAttrs{Window::plain(weight.rank() - 2), groups}.describe(x, sizes, y);
+  result.method = method;
+  return result;
+}
+
+Method choose_method(const ConvolutionAttrs& attrs, const Ints& weight) {
+  if (weight[0] == attrs.groups && weight[1] == 1) return Method::kDepthwise;
+  const bool is_plain_3x3 = attrs.groups == 1 && attrs.window.dilations == Ints{1, 1} &&
+                            !attrs.window.is_strided() && weight[2] == 3 && weight[3] == 3;
+  return is_plain_3x3 && kernels::suits_byte_winograd(weight[1], weight[0]) ? Method::kWinograd2
+                                                                            : Method::kDirect;
 }
 
 Types pack_shape(Operands in, const Attributes& attrs) {
@@ -61,6 +74,11 @@ Cost convolution_cost(const Usage& usage) {
   const Shape& y = usage.out[0].shape();
   Cost cost = traffic(usage);
   attrs.convolution.count(usage.in[kX].shape(), attrs.weight, y, cost);
+  if (attrs.method == Method::kWinograd2) {
+    const Dim tiles = y[0] * ceil_div(y[2], Dim(2)) * ceil_div(y[3], Dim(2));
+    cost.flops_saved =
+        cost.flops - tiles * (2 * kernels::kByteWinogradPoints) * attrs.weight[0] * attrs.weight[1];
+  }
   int steps = int{attrs.activation.kind != kernels::Activation::kNone} + (attrs.requantization ? 4 : 0);
   for (const size_t input : {kAddend, kScale, kBias}) steps += int{usage.in[input].defined()};
   cost.flops += y.numel() * steps;
@@ -69,7 +87,10 @@ Cost convolution_cost(const Usage& usage) {
 
 kernels::Convolution convolution_of(const Call& call) {
   const auto& attrs = call.attrs.as<IntegerConvolutionAttrs>();
-  return attrs.convolution.describe(call.in[kX].sizes(), attrs.weight, call.out[0].sizes());
+  kernels::Convolution result =
+      attrs.convolution.describe(call.in[kX].sizes(), attrs.weight, call.out[0].sizes());
+  result.method = attrs.method;
+  return result;
 }
 
 int64_t convolution_scratch(const Call& call) {
@@ -104,9 +125,11 @@ Tensor try_integer_convolution(const Tensor& x, const Tensor& x_zero, const Tens
   if (attrs.transposed || !weight.shape().is_static() || weight.numel() == 0) return {};
   const Shape result = attrs.result_shape(x.shape(), weight.shape());
   if (!are_bytes(x, x_zero, 1) || !are_bytes(weight, weight_zero, result[1])) return {};
-  const Tensor filter = apply(kPackByteFilter, {weight, weight_zero}, ByteFilterAttrs{attrs.groups});
+  const Ints sizes = weight.shape().values();
+  const Method method = choose_method(attrs, sizes);
+  const Tensor filter = apply(kPackByteFilter, {weight, weight_zero}, ByteFilterAttrs{attrs.groups, method});
   return apply(kIntegerConvolution, {x, filter, x_zero, Tensor(), Tensor(), Tensor()},
-               IntegerConvolutionAttrs{attrs, weight.shape().values()});
+               IntegerConvolutionAttrs{attrs, sizes, method});
 }
 
 }  // namespace ebb

@@ -9,6 +9,7 @@ namespace ebb {
 struct IntegerConvolutionAttrs {
   ConvolutionAttrs convolution;
   Ints weight;  ///< Its sizes before packing.
+  kernels::ConvolutionMethod method;
   kernels::Activation activation;
   std::optional<kernels::Requantization> requantization;
   DType result = DType::kInt32;  ///< Float32 once there is a scale, and bytes with a requantisation.

@@ -29,8 +29,7 @@ double activation_seconds(const Work& work, const Setting& setting) {
 double speedup(const Operator& op, const Attributes& attrs) {
   if (&op == &kIntegerLinear) return kernels::byte_speedup();
   if (const auto* own = attrs.find<IntegerConvolutionAttrs>()) {
-    const bool is_depthwise = own->weight[0] == own->convolution.groups && own->weight[1] == 1;
-    return is_depthwise ? 1 : kernels::byte_speedup();
+    return own->method == kernels::ConvolutionMethod::kDepthwise ? 0.5 : kernels::byte_speedup();
   }
   const auto* linear = attrs.find<FusedLinearAttrs>();
   const auto* convolution = attrs.find<PackedConvolutionAttrs>();
@@ -99,8 +98,8 @@ Counts& operator+=(Counts& total, const Counts& part) {
 }
 
 Work::Work(const Operator& op, const Attributes& attrs, const Cost& cost)
-    : flops(number(cost.flops) - number(cost.flops_saved) -
-            2 * number(cost.macs) * (1 - 1 / speedup(op, attrs))),
+    : flops(number(cost.flops) - 2 * number(cost.macs) +
+            (2 * number(cost.macs) - number(cost.flops_saved)) / speedup(op, attrs)),
       // A lookup reads less than its table.
       weight_bytes(std::min(number(cost.params_bytes), number(cost.bytes_read))),
       other_bytes(number(cost.bytes_read) + number(cost.bytes_written) - weight_bytes),

@@ -70,6 +70,27 @@ def test_sums_are_exact(seed, groups, inputs, outputs):
     assert ops == [CONV]
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_plain_three_by_three_filters_are_exact(seed):
+    """They take Winograd's tiles where bytes are widened. The first seeds make the largest sums."""
+    random = np.random.default_rng(seed)
+    x_dtype, w_dtype = random.choice(["int8", "uint8"], 2)
+    inputs, outputs = 512 if seed < 2 else random.choice([64, 96, 128]), random.choice([32, 45, 70])
+    sizes, pads = (random.integers(3, 8), random.choice([3, 4, 9, 75])), random.integers(0, 4, 4).tolist()
+    x, w = (
+        random_bytes(random, x_dtype, 2, inputs, *sizes),
+        random_bytes(random, w_dtype, outputs, inputs, 3, 3),
+    )
+    zeros = {"xz": random_bytes(random, x_dtype), "wz": random_bytes(random, w_dtype, outputs)}
+    if seed < 2:
+        x[:], zeros["xz"] = np.iinfo(x_dtype).max, np.array(np.iinfo(x_dtype).min, x_dtype)
+        w[:], zeros["wz"][:] = (np.iinfo(w_dtype).max, np.iinfo(w_dtype).min)[:: 1 - 2 * seed]
+    layer = node("ConvInteger", ["x", "w", *zeros], ["y"], pads=pads)
+    y, _ = run_on_any_threads(small_model([layer], {"x": (x_dtype, x.shape)}, weights={"w": w, **zeros}), x)
+    centred = w.astype(int) - zeros["wz"].reshape(-1, 1, 1, 1)
+    np.testing.assert_array_equal(y, exact(x.astype(int) - zeros["xz"], centred, pads))
+
+
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 @pytest.mark.parametrize("groups", [1, 3, 21])
 def test_qlinear_conv_rounds_halves_to_even(dtype, groups):
