@@ -2,6 +2,9 @@
 
 import argparse
 import json
+import math
+import statistics
+import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -13,9 +16,13 @@ import numpy as np
 
 import ebb
 from bench import models, zoo
-from bench.timing import cpu_name, interleave
+from bench.timing import cpu_name, interleave, program
 
 Run = Callable[[models.Feeds], Any]
+# Seconds by (model, threads), and then by engine or "limit".
+Results = dict[tuple[str, int], dict[str, float]]
+
+TITLES = {"ebb": "Ebb", "onnxruntime": "ONNX Runtime", "openvino": "OpenVINO"}
 
 
 def load_ebb(path: Path, threads: int) -> Run:
@@ -69,6 +76,56 @@ def measure(
     return interleave({engine: partial(run, feeds) for engine, run in runs.items()}, seconds, rounds)
 
 
+def core_flops_per_second() -> float:
+    """The rate of fused multiply-adds that Ebb's calibration found."""
+    model = Path(__file__).parents[1] / "examples/digits/digits.onnx"
+    command = [program("cli/ebb"), "profile", str(model), "--threads=1", "--seconds=0.01", "--json"]
+    return float(json.loads(subprocess.check_output(command))["limits"]["flops_per_second"])
+
+
+def core_seconds_at_limit(case: models.Case | zoo.Case, rate: float) -> float:
+    """For the multiply-adds that the model defines. Winograd's method needs fewer, so it can pass this."""
+    shapes = {name: array.shape for name, array in case.feeds().items()}
+    macs = ebb.load(case.path).cost(shapes)["total"]["macs"]
+    return math.nan if macs is None else float(2 * macs / rate)
+
+
+def mean_lead(results: Results, threads: int, peers: list[str], without: str | None = None) -> float:
+    """The geometric mean of the faster peer's time over Ebb's."""
+    return statistics.geometric_mean(
+        min(times[peer] for peer in peers) / times["ebb"]
+        for (model, count), times in results.items()
+        if count == threads and not (without and model.startswith(without))
+    )
+
+
+def plot(results: Results, engines: list[str], title: str, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    names, counts = (list(dict.fromkeys(key[part] for key in results)) for part in (0, 1))
+    figure = Figure(figsize=(8, 1.4 + 0.45 * len(names)), layout="constrained")
+    panels = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
+    colours = {"ebb": "tab:blue", "onnxruntime": "tab:orange", "openvino": "silver"}
+    height = 0.8 / len(engines)
+    for axes, threads in zip(panels, counts, strict=True):
+        for index, engine in enumerate(engines):
+            shares = [
+                100 * results[name, threads]["limit"] / results[name, threads][engine] for name in names
+            ]
+            places = np.arange(len(names)) + (index + 0.5) * height - 0.4
+            axes.barh(places, shares, height, color=colours[engine], label=TITLES[engine])
+        axes.axvline(100, color="black", linestyle="--", linewidth=1, label="FMA limit")
+        axes.set_title(f"{threads} thread{'s' * (threads > 1)}", fontsize="medium")
+        axes.set_xlabel("speed, in percent of the FMA limit")
+    panels[0].set_yticks(range(len(names)), names)
+    panels[0].invert_yaxis()
+    panels[-1].legend(loc="upper right", frameon=False)
+    figure.suptitle(title)
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ebb"}):
+        figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", help="only the cases whose names contain one of these")
@@ -79,6 +136,7 @@ def main() -> None:
         "--quick", action="store_true", help="short rounds, and by default ONNX Runtime alone"
     )
     parser.add_argument("--json", type=Path, help="also write the seconds to this file")
+    parser.add_argument("--plot", type=Path, help="also draw the speeds in this SVG or PNG file")
     options = parser.parse_args()
     peers = options.peers
     if peers is None:
@@ -91,16 +149,43 @@ def main() -> None:
 
     print(", ".join([cpu_name(), *(f"{peer} {version(peer)}" for peer in peers)]))
     print("Median milliseconds per run; in brackets, Ebb's time over the peer's.")
-    print(f"{'model':<16}{'threads':>8}{'ebb':>10}" + "".join(f"{peer:>18}" for peer in peers))
-    results = []
+    print(f"{'model':<16}{'threads':>8}{'limit':>10}{'ebb':>10}" + "".join(f"{peer:>18}" for peer in peers))
+    rate = core_flops_per_second()
+    results: Results = {}
     for case in cases:
+        at_limit = core_seconds_at_limit(case, rate)
         for threads in options.threads:
-            times = measure(case, threads, peers, seconds, rounds)
+            times = {"limit": at_limit / threads} | measure(case, threads, peers, seconds, rounds)
+            ours = "".join(f"{times[key] * 1e3:10.3f}" for key in ("limit", "ebb"))
             rivals = (f"{times[peer] * 1e3:11.3f} ({times['ebb'] / times[peer]:.2f})" for peer in peers)
-            print(f"{case.name:<16}{threads:>8}{times['ebb'] * 1e3:10.3f}{''.join(rivals)}", flush=True)
-            results.append({"model": case.name, "threads": threads, "seconds": times})
+            print(f"{case.name:<16}{threads:>8}{ours}{''.join(rivals)}", flush=True)
+            results[case.name, threads] = times
+    print(f"The limit is the model's multiply-adds at {rate / 1e9:.0f} GFLOP/s a core.")
+    recommenders = sum(case.name.startswith("recommender") for case in cases)
+    for threads in options.threads if peers else []:
+        line = (
+            f"{threads} thread(s): {mean_lead(results, threads, peers):.2f} times as fast as the faster peer"
+        )
+        if 0 < recommenders < len(cases):
+            line += f"; without the recommender, {mean_lead(results, threads, peers, 'recommender'):.2f}"
+        print(line)
     if options.json:
-        options.json.write_text(json.dumps({"version": 1, "cpu": cpu_name(), "results": results}, indent=1))
+        rows = [
+            {
+                "model": model,
+                "threads": threads,
+                "seconds": {key: times[key] for key in times if not math.isnan(times[key])},
+            }
+            for (model, threads), times in results.items()
+        ]
+        options.json.write_text(json.dumps({"version": 1, "cpu": cpu_name(), "results": rows}, indent=1))
+    if options.plot:
+        plot(
+            results,
+            ["ebb", *peers],
+            f"Float32 inference on {cpu_name()}, {ebb.instruction_set()}",
+            options.plot,
+        )
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import onnxruntime
 import ebb
 from bench import inference, models, timing
 
-CASES = [case for case in models.SUITE if case.name in ("minilm-128", "resnet50")]
+CASES = [case for case in models.SUITE if case.name in ("minilm-128", "mobilenetv2", "resnet50")]
 
 
 def quantized(case: models.Case) -> Path:
@@ -29,11 +29,22 @@ def quantized(case: models.Case) -> Path:
     return path
 
 
+def in_onnxruntime(case: models.Case, threads: int, saturates: bool) -> Callable[[], Any]:
+    """Without VNNI, its default kernel saturates 16-bit sums. A setting chooses a slower, exact one."""
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.add_session_config_entry("session.x64quantprecision", "0" if saturates else "1")
+    session, feeds = onnxruntime.InferenceSession(quantized(case), options), case.feeds()
+    return lambda: session.run(None, feeds)[0]
+
+
+def relative_error(found: Any, expected: Any) -> float:
+    return float(np.linalg.norm(found - expected) / np.linalg.norm(expected))
+
+
 def compare(title: str, rivals: dict[str, Callable[[], Any]], expected: Any) -> None:
-    seconds = timing.interleave(rivals, 0.5, rounds=3)
-    errors = {
-        name: np.linalg.norm(run() - expected) / np.linalg.norm(expected) for name, run in rivals.items()
-    }
+    seconds = timing.interleave(rivals, 1.0, rounds=5)
+    errors = {name: relative_error(run(), expected) for name, run in rivals.items()}
     print(
         title,
         *(f"{name} {seconds[name] * 1e3:.2f} ms, error {errors[name]:.3f}" for name in rivals),
@@ -42,33 +53,31 @@ def compare(title: str, rivals: dict[str, Callable[[], Any]], expected: Any) -> 
 
 
 def measure(case: models.Case, threads: int) -> None:
-    feeds = case.feeds()
+    feeds, flags = case.feeds(), Path("/proc/cpuinfo").read_text()
 
     def first_output(model: ebb.Model) -> Any:
         return next(iter(model.run(feeds).values()))
 
     expected = first_output(ebb.load(case.path))
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(quantized(case), options)
-    ours = partial(first_output, ebb.load(quantized(case), threads))
-    compare(
-        f"{case.name}, {threads} threads, int8",
-        {"Ebb": ours, "ONNX Runtime": lambda: session.run(None, feeds)[0]},
-        expected,
-    )
+    rivals = {
+        "Ebb": partial(first_output, ebb.load(quantized(case), threads)),
+        "ONNX Runtime": in_onnxruntime(case, threads, saturates=True),
+    }
+    if "vnni" not in flags:
+        rivals["without saturation"] = in_onnxruntime(case, threads, saturates=False)
+    compare(f"{case.name}, {threads} threads, int8", rivals, expected)
 
-    if "avx512_bf16" not in Path("/proc/cpuinfo").read_text():
-        return print("This CPU has no bfloat16 instructions, so their speed is not measured.")
-    theirs = inference.load_openvino(
-        case.path, threads, {key: [*x.shape] for key, x in feeds.items()}, "bf16"
-    )
     ours = partial(first_output, ebb.load(case.path, threads, precision="bf16"))
-    compare(
-        f"{case.name}, {threads} threads, bf16",
-        {"Ebb": ours, "OpenVINO": lambda: theirs(feeds)[0]},
-        expected,
-    )
+    if "avx512_bf16" in flags:
+        shapes = {key: [*x.shape] for key, x in feeds.items()}
+        theirs = inference.load_openvino(case.path, threads, shapes, "bf16")
+        rivals = {"Ebb": ours, "OpenVINO": lambda: theirs(feeds)[0]}
+        compare(f"{case.name}, {threads} threads, bf16", rivals, expected)
+    elif threads == 1:
+        error = relative_error(ours(), expected)
+        print(
+            f"{case.name}, bf16; error {error:.3f}; this CPU lacks the instructions, so speed is not measured"
+        )
 
 
 def main() -> None:
