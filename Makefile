@@ -23,7 +23,7 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
 STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
-CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.h')
+CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.[ch]')
 
 .PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz soak bench lint format command configure build
 .NOTPARALLEL:
@@ -75,7 +75,8 @@ test-aarch64: ## cross-build for aarch64, and run the tests of kernels and model
 	@tools/pip-install $(VENV) build
 	@PYTHON=$(PYTHON) tools/make-aarch64-root $(ROOT) "$(AARCH64_LIBRARIES)" "$(AARCH64_WHEELS)"
 	$(CONFIGURE) -B $(BUILD)-aarch64 --toolchain cmake/aarch64.cmake -DCMAKE_SYSROOT=$(ROOT) $(STRICT) \
-	  -DEBB_BUILD_PYTHON=ON -DEBB_BUILD_TESTS=ON -DPython_EXECUTABLE=$(ROOT)/python
+	  -DEBB_BUILD_PYTHON=ON -DEBB_BUILD_TESTS=ON -DPython_EXECUTABLE=$(ROOT)/python \
+	  -DPython_INCLUDE_DIR=$$(echo $(ROOT)/usr/include/python3.*)
 	cmake --build $(BUILD)-aarch64 -j $(JOBS)
 	ctest --test-dir $(BUILD)-aarch64 -j $(JOBS) --output-on-failure
 	EBB_BUILD_DIR=$(BUILD)-aarch64 $(ROOT)/python -m pytest -q $(AARCH64_TESTS)
@@ -119,7 +120,7 @@ lint: configure ## check format, layers, types and C++ pitfalls
 	$(PYTHON) -m ruff check
 	$(PYTHON) -m mypy
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
-	find src cli python -name '*.cc' | xargs -P $(JOBS) -n 1 clang-tidy-19 -p $(BUILD) --quiet
+	$(PYTHON) tools/tidy.py $(BUILD) $(JOBS)
 
 format: ## format the sources
 	@tools/apt-install clang-format-19 python3-venv
