@@ -82,6 +82,8 @@ template <int kRows, int kVectors>
 struct Tile {
   V sums[kRows][kVectors];
 
+  HWY_INLINE Tile() {}  // An implicit one lacks the target's attributes, which NEON's vectors need.
+
   /// Calls `f(sum, row, column, access)`, where `last` is the access to the last vector of a row.
   template <class Access, class F>
   HWY_INLINE void for_each(Access last, const F& f) {
