@@ -1,4 +1,4 @@
-"""A scale is not moved into weights that it would overflow."""
+"""A scale is not moved into weights that it would overflow, or round to nothing."""
 
 import numpy as np
 import pytest
@@ -8,48 +8,114 @@ from onnx.reference import ReferenceEvaluator
 import ebb
 from small_models import small_model
 
-pytestmark = pytest.mark.parametrize("layer", ["MatMul", "Conv"])
+layers = pytest.mark.parametrize("layer", ["MatMul", "Conv"])
+# Constants of up to 1,024 elements are in the graph, and longer ones are read on demand.
+widths = pytest.mark.parametrize("channels", [8, 2048])
+UNFOLDED = {"mul", "div", "normalize", "elementwise"}
 
 
-def check(layer, channels, last, constants):
-    """Returns the operators. Inputs are small and weights large, so only weights overflow."""
+def check(layer, channels, rest, constants, x_size=2**-12, w_size=1, atol=1e-6):
+    """Returns the operators. By default inputs are small and weights large, so only weights overflow."""
     random = np.random.default_rng(0)
     is_product = layer == "MatMul"
-    x = (random.integers(-9, 9, (3, 16) if is_product else (3, 16, 1, 1)) / 4096).astype("f4")
-    weight = random.integers(-20, 20, (16, channels) if is_product else (channels, 16, 1, 1)).astype("f4")
-    nodes = [node(layer, ["x", "w"], ["h"]), last]
-    proto = small_model(nodes, {"x": ("f4", x.shape)}, weights={"w": weight, **constants})
+    x = random.integers(-9, 9, (3, 16) if is_product else (3, 16, 1, 1)) * x_size
+    weight = random.integers(-20, 20, (16, channels) if is_product else (channels, 16, 1, 1)) * w_size
+    nodes = [node(layer, ["x", "w"], ["h"]), *rest]
+    proto = small_model(nodes, {"x": ("f4", x.shape)}, weights={"w": weight.astype("f4"), **constants})
+    feeds = {"x": x.astype("f4")}
     with np.errstate(all="ignore"):
-        (expected,) = ReferenceEvaluator(proto).run(None, {"x": x})
+        (expected,) = ReferenceEvaluator(proto).run(None, feeds)
     model = ebb.load(proto.SerializeToString())
-    np.testing.assert_allclose(model.run({"x": x})["y"], expected, rtol=1e-5, atol=1e-6)
-    return model._ops()
+    np.testing.assert_allclose(model.run(feeds)["y"], expected, rtol=1e-5, atol=atol)
+    return set(model._ops())
 
 
-def scaled(layer, channels, op, value):
-    factor = np.full(channels if layer == "MatMul" else (channels, 1, 1), 2, "f4")
-    factor[1] = value
-    return check(layer, channels, node(op, ["h", "k"], ["y"]), {"k": factor})
+def factor(layer, channels, value):
+    """Twos, and one channel of `value`."""
+    twos = np.full(channels if layer == "MatMul" else (channels, 1, 1), 2, "f4")
+    twos[-2] = value
+    return twos
 
 
-@pytest.mark.parametrize(
-    ("channels", "op", "value"),
-    [(8, "Div", 0), (8, "Div", 1e-38), (8, "Mul", np.inf), (8, "Mul", 1e38), (2000, "Div", 0)],
-)
-def test_one_extreme_channel(layer, channels, op, value):
+def scaled(layer, channels, op, value, **options):
+    last = node(op, ["h", "k"], ["y"])
+    return check(layer, channels, [last], {"k": factor(layer, channels, value)}, **options)
+
+
+def normalised(layer, channels, scale, variance):
+    norm = node("BatchNormalization", ["h", "scale", "zeros", "zeros", "variance"], ["y"], epsilon=0.0)
+    values = {"scale": scale, "variance": variance}
+    constants = {name: factor("MatMul", channels, value) for name, value in values.items()}
+    return check(layer, channels, [norm], {"zeros": np.zeros(channels, "f4"), **constants})
+
+
+@layers
+@widths
+@pytest.mark.parametrize(("op", "value"), [("Div", 0), ("Div", 1e-38), ("Mul", np.inf), ("Mul", -1e38)])
+def test_one_huge_channel(layer, channels, op, value):
     scaled(layer, channels, op, value)
 
 
+@layers
+@widths
+@pytest.mark.parametrize(("op", "value"), [("Mul", 1e-38), ("Div", 1e38)])
+def test_one_tiny_channel(layer, channels, op, value):
+    scaled(layer, channels, op, value, x_size=2.0**60, w_size=2.0**-40, atol=0)
+
+
+@layers
 def test_one_infinity_for_many_channels(layer):
-    check(layer, 2000, node("Mul", ["h", "k"], ["y"]), {"k": np.float32(np.inf)})
+    check(layer, 2000, [node("Mul", ["h", "k"], ["y"])], {"k": np.float32(np.inf)})
 
 
-def test_batch_norm_without_variance(layer):
-    zeros, ones = np.zeros(8, "f4"), np.ones(8, "f4")
-    norm = node("BatchNormalization", ["h", "ones", "zeros", "zeros", "zeros"], ["y"], epsilon=0.0)
-    check(layer, 8, norm, {"zeros": zeros, "ones": ones})
+@layers
+@widths
+@pytest.mark.parametrize(("value", "x_size"), [(2.0**33, 2.0**-40), (2.0**-40, 2.0**80)])
+def test_harmless_factors_in_a_row(layer, channels, value, x_size):
+    steps = [node("Mul", [x, "k"], [y]) for x, y in ["ha", "ab", "bc", "cy"]]
+    check(layer, channels, steps, {"k": factor(layer, channels, value)}, x_size, atol=0)
 
 
-@pytest.mark.parametrize("channels", [8, 2000])
-def test_a_dead_channel_still_folds(layer, channels):
-    assert not {"mul", "elementwise"} & set(scaled(layer, channels, "Mul", 0))
+@layers
+@widths
+def test_a_huge_factor_that_is_computed(layer, channels):
+    steps = [node("Exp", ["k"], ["power"]), node("Mul", ["h", "power"], ["y"])]
+    check(layer, channels, steps, {"k": factor(layer, channels, 88)})
+
+
+@layers
+def test_a_factor_that_comes_from_a_matrix_is_not_trusted(layer):
+    steps = [node("ReduceMax", ["k", "axes"], ["most"], keepdims=0), node("Mul", ["h", "most"], ["y"])]
+    constants = {"k": np.stack([factor(layer, 2048, 1e38)] * 2), "axes": np.array([0])}
+    check(layer, 2048, steps, constants)
+
+
+@layers
+@widths
+@pytest.mark.parametrize(("scale", "variance"), [(1, 0), (1e38, 1), (np.inf, 1)])
+def test_extreme_batch_norm(layer, channels, scale, variance):
+    assert UNFOLDED & normalised(layer, channels, scale, variance)
+
+
+@layers
+@widths
+@pytest.mark.parametrize("value", [0, 1e-9, 3])
+def test_ordinary_and_dead_channels_fold(layer, channels, value):
+    assert not UNFOLDED & scaled(layer, channels, "Mul", value)
+    assert not UNFOLDED & scaled(layer, channels, "Div", value + 1)
+    assert not UNFOLDED & normalised(layer, channels, value, 0.5)
+
+
+@widths
+def test_extreme_scales_of_quantised_weights(channels):
+    """The product of the two scales overflows, though no dequantised operand or result does."""
+    nodes = [
+        node("DequantizeLinear", ["x", "x_scale"], ["a"]),
+        node("DequantizeLinear", ["w", "w_scale"], ["b"], axis=1),
+        node("MatMul", ["a", "b"], ["y"]),
+    ]
+    w = np.ones((16, channels), "i1")
+    w[:, -2] = 0
+    weights = {"w": w, "x_scale": np.float32(1024), "w_scale": factor("MatMul", channels, 1e38)}
+    model = ebb.load(small_model(nodes, {"x": ("i1", (3, 16))}, weights=weights).SerializeToString())
+    np.testing.assert_array_equal(model.run({"x": np.ones((3, 16), "i1")})["y"], [w[0] * 32768.0] * 3)

@@ -1,25 +1,44 @@
 #pragma once
 
-#include <algorithm>
-#include <cmath>
+#include <limits>
+#include <optional>
+#include <unordered_map>
 
-#include "ebb/tensor.h"
+#include "graph/graph.h"
 
+// When a constant that multiplies a sum of products may move into the weights instead. A huge factor could
+// overflow them, which turns a sum that has a sign into NaN, and a tiny one could round them to nothing.
 namespace ebb {
 
-/// Whether a constant that multiplies, or divides, a sum of products can be moved into the weights instead. A
-/// huge factor could overflow them, which turns a sum that has a sign into NaN. Zeros among other factors are
-/// common, as dead channels, and harmless. Of constants too large to have been read, only a divisor is
-/// suspect.
-inline bool is_safe_factor(const Tensor& constant, bool divides = false) {
-  constexpr double kLargest = 1e12;
-  if (!constant.has_data()) return !divides;
-  const std::vector<double> values = constant.to_vector<double>();
-  return std::all_of(values.begin(), values.end(), [&](double value) {
-    const double factor = std::abs(divides ? 1 / value : value);
-    return factor < kLargest && (values.size() > 1 || factor > 1 / kLargest);
-  });
-}
+/// The extremes of some numbers' absolute values.
+struct Magnitudes {
+  double least = std::numeric_limits<double>::infinity();  ///< Of those that are not zero.
+  double most = 0;                                         ///< Infinite if there is a NaN.
+  bool has_zero = false;
+};
+
+/// Those of a constant's elements, which are read and computed if need be. Nothing if that would take more
+/// than a few operations on vectors, so no matrix or filter is ever read for it.
+std::optional<Magnitudes> magnitudes_of(const Tensor& constant);
+
+/// Multiplies weights by constants during one pass, and keeps count, since harmless factors in a row can come
+/// to a harmful one. Zeros are common, as dead channels, and harmless.
+class WeightScaler {
+ public:
+  /// `weights * factor`, or undefined if that is not known to be safe.
+  Tensor scale(const Tensor& weights, const Tensor& factor) {
+    return scale(weights, factor, weights.shape(), factor.shape());
+  }
+  /// The same, where the two broadcast only once they have these shapes. The result has that of `weights`.
+  Tensor scale(const Tensor& weights, const Tensor& factor, const Shape& weights_as, const Shape& factor_as);
+
+ private:
+  struct Scaled {
+    Tensor weights;  ///< Keeps the key from being reused.
+    Magnitudes factor;
+  };
+  std::unordered_map<const void*, Scaled> scaled_;
+};
 
 /// Whether `operand` broadcasts to the shape of an image, and varies only from channel to channel.
 inline bool varies_only_by_channel(const Tensor& operand, const Tensor& image) {

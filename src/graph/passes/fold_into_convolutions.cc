@@ -32,25 +32,27 @@ Tensor per_channel(const Tensor& constant, const Tensor& y) {
   return expand(flatten(constant), {y.extent(1)});
 }
 
-/// The convolution's result times `scale` plus `shift`, either of which may be undefined.
-Tensors with_affine(const Node& convolution, const Tensor& scale, const Tensor& shift) {
+/// The convolution's result times `scale` plus `shift`, either of which may be undefined. None if the weights
+/// cannot take that scale.
+Tensors with_affine(const Node& convolution, const Tensor& scale, const Tensor& shift, WeightScaler& scaler) {
   const auto& attrs = convolution.attrs.as<ConvolutionAttrs>();
   Tensor weight = convolution.inputs[1];
   Tensor bias = convolution.inputs[2];
   if (scale) {
     const Shape shape = weight.shape();
     const Dim rows = shape[0] / attrs.groups;
-    const Tensor grouped = reshape(weight, {attrs.groups, rows, shape[1], spatial_sizes(weight).numel()});
+    const Shape grouped{attrs.groups, rows, shape[1], spatial_sizes(weight).numel()};
     const Shape along_outputs =
         attrs.transposed ? Shape{attrs.groups, 1, shape[1], 1} : Shape{attrs.groups, rows, 1, 1};
-    weight = reshape(grouped * reshape(scale, along_outputs), shape);
+    weight = scaler.scale(weight, scale, grouped, along_outputs);
+    if (!weight) return {};
     if (bias) bias = bias * scale;
   }
   if (shift) bias = bias ? bias + shift : shift;
   return {apply(kConvolution, {convolution.inputs[0], weight, bias}, convolution.attrs)};
 }
 
-Tensors fold_batch_norm(const Node& node) {
+Tensors fold_batch_norm(const Node& node, WeightScaler& scaler) {
   const Tensors& in = node.inputs;
   const auto& attrs = node.attrs.as<BatchNormAttrs>();
   const Node* convolution = foldable(in[0]);
@@ -60,19 +62,18 @@ Tensors fold_batch_norm(const Node& node) {
   }
   const Tensor deviation = sqrt(in[2] + attrs.eps);
   const Tensor scale = in[3] ? in[3] / deviation : reciprocal(deviation);
-  if (!is_safe_factor(scale)) return {};
-  return with_affine(*convolution, scale, in[4] ? in[4] - in[1] * scale : -(in[1] * scale));
+  return with_affine(*convolution, scale, in[4] ? in[4] - in[1] * scale : -(in[1] * scale), scaler);
 }
 
-Tensors fold_arithmetic(const Node& node) {
+Tensors fold_arithmetic(const Node& node, WeightScaler& scaler) {
   const bool commutes = node.is(kAdd) || node.is(kMul);
   for (size_t side = 0; side < (commutes ? 2 : 1); ++side) {
     const Node* convolution = foldable(node.inputs[side]);
     const Tensor constant = convolution ? per_channel(node.inputs[1 - side], node.inputs[side]) : Tensor();
     if (!constant) continue;
-    if (node.is(kAdd) || node.is(kSub)) return with_affine(*convolution, {}, commutes ? constant : -constant);
-    if (!is_safe_factor(node.inputs[1 - side], !commutes)) return {};
-    return with_affine(*convolution, commutes ? constant : reciprocal(constant), {});
+    if (node.is(kAdd) || node.is(kSub))
+      return with_affine(*convolution, {}, commutes ? constant : -constant, scaler);
+    return with_affine(*convolution, commutes ? constant : reciprocal(constant), {}, scaler);
   }
   return {};
 }
@@ -94,10 +95,12 @@ Tensors fold_padding(const Node& node) {
 }  // namespace
 
 void fold_into_convolutions(Graph& graph) {
-  rewrite(graph, [](const Node& node) -> Tensors {
+  WeightScaler scaler;
+  rewrite(graph, [&](const Node& node) -> Tensors {
     if (node.is(kConvolution)) return fold_padding(node);
-    if (node.is(kBatchNorm)) return fold_batch_norm(node);
-    if (node.is(kAdd) || node.is(kSub) || node.is(kMul) || node.is(kDiv)) return fold_arithmetic(node);
+    if (node.is(kBatchNorm)) return fold_batch_norm(node, scaler);
+    if (node.is(kAdd) || node.is(kSub) || node.is(kMul) || node.is(kDiv))
+      return fold_arithmetic(node, scaler);
     return {};
   });
 }

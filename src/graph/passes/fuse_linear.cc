@@ -60,10 +60,13 @@ class Product {
     return is_additive() && !linear.other && linear.attrs.packing == Packing::kNone;
   }
 
-  /// `factor` is a constant with one element, or one for each column.
-  void scale(const Tensor& factor) {
-    linear.matrix = linear.matrix * factor;
+  /// `factor` is a constant with one element, or one for each column. Returns whether the weights took it.
+  bool scale(const Tensor& factor, WeightScaler& scaler) {
+    const Tensor matrix = scaler.scale(linear.matrix, factor);
+    if (!matrix) return false;
+    linear.matrix = matrix;
     if (linear.bias) linear.bias = linear.bias * factor;
+    return true;
   }
   void shift(const Tensor& term) {
     linear.bias = linear.bias ? linear.bias + term : contiguous(expand(term, {linear.attrs.columns}));
@@ -89,7 +92,7 @@ class Product {
 bool is_row(const Tensor& x) { return x.rank() == 0 || x.shape().numel() == x.extent(-1); }
 Tensor as_row(const Tensor& x) { return as_float(reshape(x, {x.shape().numel()})); }
 
-Tensors fuse_arithmetic(const Node& node, size_t side) {
+Tensors fuse_arithmetic(const Node& node, size_t side, WeightScaler& scaler) {
   const Tensor& y = node.inputs[side];
   const Tensor& operand = node.inputs[1 - side];
   Product product(y);
@@ -101,8 +104,8 @@ Tensors fuse_arithmetic(const Node& node, size_t side) {
       product.shift(node.is(kAdd) ? as_row(operand) : -as_row(operand));
       return product.emit();
     }
-    if ((node.is(kMul) || node.is(kDiv)) && product.is_scalable() && is_safe_factor(operand, node.is(kDiv))) {
-      product.scale(node.is(kMul) ? as_row(operand) : reciprocal(as_row(operand)));
+    if ((node.is(kMul) || node.is(kDiv)) && product.is_scalable() &&
+        product.scale(node.is(kMul) ? as_row(operand) : reciprocal(as_row(operand)), scaler)) {
       return product.emit();
     }
   }
@@ -114,7 +117,7 @@ Tensors fuse_arithmetic(const Node& node, size_t side) {
   return product.emit();
 }
 
-Tensors fuse_batch_norm(const Node& node) {
+Tensors fuse_batch_norm(const Node& node, WeightScaler& scaler) {
   const auto& attrs = node.attrs.as<BatchNormAttrs>();
   const Tensors& in = node.inputs;
   Product product(in[0]);
@@ -122,9 +125,8 @@ Tensors fuse_batch_norm(const Node& node) {
   if (!std::all_of(in.begin() + 1, in.end(), [](const Tensor& x) { return !x || is_constant(x); })) return {};
   const Tensor normaliser = rsqrt(as_float(in[2]) + attrs.eps);
   const Tensor factor = in[3] ? normaliser * as_float(in[3]) : normaliser;
-  if (!is_safe_factor(factor)) return {};
   product.shift(-as_float(in[1]));
-  product.scale(factor);
+  if (!product.scale(factor, scaler)) return {};
   if (in[4]) product.shift(as_float(in[4]));
   return product.emit();
 }
@@ -146,12 +148,12 @@ Tensors fuse_dequantization(const Node& node) {
   return {};
 }
 
-Tensors fuse_epilogue(const Node& node) {
-  if (node.is(kBatchNorm)) return fuse_batch_norm(node);
-  if (node.is(kSub) || node.is(kDiv)) return fuse_arithmetic(node, 0);
+Tensors fuse_epilogue(const Node& node, WeightScaler& scaler) {
+  if (node.is(kBatchNorm)) return fuse_batch_norm(node, scaler);
+  if (node.is(kSub) || node.is(kDiv)) return fuse_arithmetic(node, 0, scaler);
   if (node.is(kAdd) || node.is(kMul)) {
-    const Tensors fused = fuse_arithmetic(node, 1);
-    return fused.empty() ? fuse_arithmetic(node, 0) : fused;
+    const Tensors fused = fuse_arithmetic(node, 1, scaler);
+    return fused.empty() ? fuse_arithmetic(node, 0, scaler) : fused;
   }
   const std::optional<Activation> activation = as_activation(*node.op, node.inputs, node.attrs);
   if (!activation) return {};
@@ -186,7 +188,8 @@ void fuse_linear(Graph& graph, const PassOptions& options) {
   rewrite(graph,
           [](const Node& node) { return node.is(kMul) ? fuse_dequantization(node) : start_fusing(node); });
   tie_tables(graph, options);  // Before a scale can be folded into the matrix.
-  rewrite(graph, [](const Node& node) { return fuse_epilogue(node); });
+  WeightScaler scaler;
+  rewrite(graph, [&](const Node& node) { return fuse_epilogue(node, scaler); });
   merge_projections(graph);
   rewrite(graph, [&](const Node& node) { return pack_weights(node, options); });
   merge_common_code(graph);  // Layers that share weights share the packed ones too.

@@ -2,6 +2,7 @@
 
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
+#include "graph/passes/factors.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "ops/binary.h"
@@ -43,23 +44,17 @@ Tensor as_bytes(const Tensor& zero_point, DType dtype) {
   return to(zero_point, dtype);
 }
 
-// The least and greatest size of an element. Of a scale that is absent or has not been read, both are one.
-std::pair<double, double> size_range(const Tensor& scale) {
-  if (!scale || !scale.has_data()) return {1, 1};
-  std::pair<double, double> range{INFINITY, 0};
-  for (const double value : scale.to_vector<double>()) {
-    range = {std::min(range.first, std::abs(value)),
-             std::isnan(value) ? INFINITY : std::max(range.second, std::abs(value))};
-  }
-  return range;
-}
-
 // Other scales could overflow or vanish in one order of multiplication and not in the other. A dead channel
 // may well have a tiny one.
 bool have_moderate_scales(const Dequantized& a, const Dequantized& b) {
-  const auto [least_a, most_a] = size_range(a.scale);
-  const auto [least_b, most_b] = size_range(b.scale);
-  return std::max(most_a, most_b) < 1e9 && least_a * least_b >= std::numeric_limits<float>::min();
+  double least_product = 1;
+  for (const Tensor& scale : {a.scale, b.scale}) {
+    if (!scale) continue;
+    const std::optional<Magnitudes> found = magnitudes_of(scale);
+    if (!found || found->has_zero || found->most >= 1e9) return false;
+    least_product *= found->least;
+  }
+  return least_product >= std::numeric_limits<float>::min();
 }
 
 std::optional<Dequantized> dequantized(const Tensor& result) {
