@@ -8,6 +8,7 @@ import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import ebb
 import ebb.backend
@@ -42,15 +43,14 @@ REFUSED = {
     "nesterov_momentum",
 }
 
-# The expected values carry more rounding error than the tests' tolerance allows for, so these do not count
-# as passes. They are held to the error of those values: for the transforms, 2e-7 stands where zero is exact.
+# These miss their own tolerance, so they do not count as passes. The last tests here show why.
 ROUNDED = {"attention_4d_causal_fp16_expanded": 2**-10, "dft_inverse": 1e-6, "dft_inverse_opset19": 1e-6}
 
 # They expect NumPy's random numbers. test_onnx_random.py checks the distributions.
 RANDOM = re.compile(r"bernoulli.*|training_dropout(_default)?(_mask)?")
 
 # Written out, these lose the small term in log(1 + small). Only fusing them can give the expected value.
-NEEDS_FUSION = re.compile(r"logsoftmax_small_log_probability.*_expanded.*")
+NEEDS_FUSION = re.compile(r"logsoftmax_small_log_probability.*_expanded(_ver18)?")
 
 
 def as_array(value):
@@ -137,3 +137,41 @@ def test_at_least_97_percent_pass(cases):
     passing = [name for name in cases if name not in REFUSED | ROUNDED.keys() and not RANDOM.fullmatch(name)]
     assert len(cases) > 1400
     assert len(passing) >= 0.97 * len(cases)
+
+
+def run_plainly(case):
+    """The inputs, Ebb's one output without optimisation, and the expected one."""
+    ((inputs, (expected,)),) = case.data_sets
+    inputs = [*map(as_array, inputs)]
+    return inputs, ebb.backend.run_model(case.model, inputs, optimize=False)[0], as_array(expected)
+
+
+def test_unfused_log_softmax_loses_what_the_reference_loses(cases):
+    names = [name for name in cases if NEEDS_FUSION.fullmatch(name)]
+    assert names
+    for name in names:
+        (x,), found, expected = run_plainly(cases[name])
+        (reference,) = ReferenceEvaluator(cases[name].model).run(None, {"x": x})
+        np.testing.assert_array_equal(found, reference, strict=True)
+        assert not np.allclose(reference, expected, cases[name].rtol, cases[name].atol)
+
+
+@pytest.mark.parametrize("name", ["dft_inverse", "dft_inverse_opset19"])
+def test_the_exact_inverse_transform_misses_the_expected_values(cases, name):
+    (x, *_), found, expected = run_plainly(cases[name])
+    spectrum = np.fft.ifft(x.astype(float) @ [1, 1j], axis=1)
+    exact = np.stack([spectrum.real, spectrum.imag], -1)
+    assert not np.allclose(exact, expected, cases[name].rtol, cases[name].atol)
+    np.testing.assert_allclose(found, exact, rtol=2**-22, atol=1e-12)
+
+
+def test_written_out_half_attention_rounds_each_node_correctly(cases):
+    def rounded(x):
+        return x.astype(np.float16).astype(float)
+
+    inputs, found, _ = run_plainly(cases["attention_4d_causal_fp16_expanded"])
+    query, key, value = map(rounded, inputs)
+    scale = rounded(np.float64(query.shape[-1]) ** -0.25)
+    scores = rounded(rounded(query * scale) @ rounded(key * scale).swapaxes(-1, -2))
+    powers = np.tril(np.exp(scores))
+    np.testing.assert_array_equal(found, rounded(rounded(powers / powers.sum(-1, keepdims=True)) @ value))
