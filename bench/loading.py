@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
+ROUNDS = 5
+
 # Each graph repeats its steps. "." is the result so far, "x" the input, and "w" a weight of the step's own.
 GRAPHS: dict[str, list[tuple[str, ...]]] = {
     "elementwise": [("Add", ".", "w"), ("Relu", "."), ("Mul", ".", "x"), ("Tanh", ".")],
@@ -39,19 +41,26 @@ def long_graph(steps: list[tuple[str, ...]], count: int) -> bytes:
     return bytes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]).SerializeToString())
 
 
-def measure(model: bytes) -> list[float]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.onnx"
-        path.write_bytes(model)
-        done = subprocess.run([sys.executable, "-c", MEASURE, path], stdout=subprocess.PIPE, check=True)
+def load_once(path: Path) -> list[float]:
+    done = subprocess.run([sys.executable, "-c", MEASURE, path], stdout=subprocess.PIPE, check=True)
     return list(json.loads(done.stdout))
+
+
+def measure(models: list[bytes]) -> list[list[float]]:
+    """The seconds and MiB of each model, as medians of interleaved rounds."""
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder) / f"{i}.onnx" for i in range(len(models))]
+        for path, model in zip(paths, models, strict=True):
+            path.write_bytes(model)
+        rounds = [[load_once(path) for path in paths] for _ in range(ROUNDS)]
+    return list(np.median(rounds, axis=0).tolist())
 
 
 def main() -> None:
     print(f"{'graph':12} {'10,000 nodes':>18} {'100,000 nodes':>18} {'ratios':>12}")
     for name, steps in GRAPHS.items():
-        small, large = (measure(long_graph(steps, count)) for count in (10_000, 100_000))
-        cells = " ".join(f"{seconds:7.2f} s {mib:4.0f} MiB" for seconds, mib in (small, large))
+        small, large = measure([long_graph(steps, count) for count in (10_000, 100_000)])
+        cells = " ".join(f"{seconds:7.3f} s {mib:4.0f} MiB" for seconds, mib in (small, large))
         print(f"{name:12} {cells} {large[0] / small[0]:6.1f} {large[1] / small[1]:5.1f}", flush=True)
 
 

@@ -33,6 +33,11 @@ bool same_value(const Tensor& a, const Tensor& b) {
   return a.is_same(b) || (value_of(a) && value_of(a) == value_of(b));
 }
 
+Tensor lasting(const Tensor& x) {
+  const Value* value = value_of(x);
+  return value && value->producer ? value->producer->outputs[value->index] : alias(x);
+}
+
 bool computable_at_load(const Node& node) {
   if (!node.op->pure || node.op->dynamic) return false;
   bool constant = std::all_of(node.inputs.begin(), node.inputs.end(),

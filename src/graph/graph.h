@@ -11,14 +11,15 @@
 namespace ebb {
 
 struct Node {
+  // What every pass looks at comes first, to share a cache line.
   const Operator* op = nullptr;
-  Attributes attrs;
+  bool constant = false;  ///< Depends on weights and constants alone, so it can be computed while loading.
   Tensors inputs;
   Tensors outputs;
-  std::string name;       ///< Of the model's node that this one came from.
-  std::string kind;       ///< That node's operator, as the model spells it.
-  bool constant = false;  ///< Depends on weights and constants alone, so it can be computed while loading.
   std::vector<std::string> defines;  ///< Symbols that have no value until this node has run.
+  Attributes attrs;
+  std::string name;  ///< Of the model's node that this one came from.
+  std::string kind;  ///< That node's operator, as the model spells it.
 
   ~Node();
   bool is(const Operator& other) const { return op == &other; }
@@ -26,10 +27,15 @@ struct Node {
 
 /// What a tensor without data stands for.
 struct Value : detail::Annotation {
-  uint64_t graph = 0;             ///< The id of the graph that it belongs to.
-  Node* producer = nullptr;       ///< Null for a graph's input.
-  size_t index = 0;               ///< Among the producer's outputs.
-  int64_t uses = 0;               ///< By nodes and as a graph's output. Up to date inside `rewrite`.
+  uint64_t graph = 0;        ///< The id of the graph that it belongs to.
+  Node* producer = nullptr;  ///< Null for a graph's input.
+  size_t index = 0;          ///< Among the producer's outputs.
+  int64_t uses = 0;          ///< By nodes and as a graph's output. Up to date inside `rewrite`.
+
+  // For rewrite.cc alone, and empty between its calls.
+  int64_t uses_found = 0;
+  Tensor replacement;
+
   std::string name;               ///< The model's name for it, if it has one.
   std::optional<Shape> elements;  ///< Of a small integer tensor, where they are known as sizes.
 
@@ -48,6 +54,8 @@ struct Graph {
   int64_t import_bytes = 0;
   /// For a subgraph: the enclosing graph's values that its last inputs stand for.
   Tensors captures;
+  /// Constants that the file also lists as inputs, to explain why they cannot be fed.
+  std::vector<std::string> fixed_inputs;
 };
 
 /// Null for a constant or an undefined tensor.
@@ -58,6 +66,10 @@ const Node* producer(const Tensor& x);
 bool is_constant(const Tensor& x);
 /// True if the two are one value of the graph.
 bool same_value(const Tensor& a, const Tensor& b);
+
+/// A tensor for x that a graph can keep, since no in-place operator will rebind it. All that stand for one
+/// node's output are the same tensor, which saves memory and cache misses.
+Tensor lasting(const Tensor& x);
 
 /// Whether `Node::constant` holds for the node's present inputs.
 bool computable_at_load(const Node& node);

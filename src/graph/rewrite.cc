@@ -1,6 +1,5 @@
 #include "graph/rewrite.h"
 
-#include <unordered_map>
 #include <unordered_set>
 
 #include "core/check.h"
@@ -9,6 +8,30 @@
 
 namespace ebb {
 namespace {
+
+using Nodes = std::vector<std::unique_ptr<Node>>;
+
+// A long graph does not fit in the cache, and a node's values lie three pointers away from it. So a walk that
+// is at `at`, and goes by `step`, fetches each link of that chain a few nodes before it follows it.
+void prefetch_node(const Nodes& nodes, size_t at, int step) {
+  if (const size_t ahead = at + 16 * step; ahead < nodes.size()) {
+    __builtin_prefetch(&nodes[ahead]->op);
+    __builtin_prefetch(&nodes[ahead]->defines);
+  }
+}
+
+void prefetch_values(const Nodes& nodes, size_t at, int step) {
+  if (at + 12 * step >= nodes.size()) return;
+  const auto ahead = [&](int distance) -> const Node& { return *nodes[at + distance * step]; };
+  __builtin_prefetch(ahead(12).inputs.data());
+  __builtin_prefetch(ahead(12).outputs.data());
+  for (const Tensor& x : ahead(8).outputs) __builtin_prefetch(&x.impl().proxy);
+  for (const Tensor& x : ahead(4).outputs) {
+    const auto* value = static_cast<const Value*>(x.impl().proxy.get());
+    __builtin_prefetch(value);
+    __builtin_prefetch(&value->replacement);
+  }
+}
 
 bool is_used(const Node& node) {
   return std::any_of(node.outputs.begin(), node.outputs.end(),
@@ -19,7 +42,7 @@ bool is_used(const Node& node) {
 // lies furthest back and computes something: the convolution, say, of a convolution and its activation.
 const Node& release(const Node& replaced) {
   const Node* origin = &replaced;
-  std::vector<const Node*> unused{&replaced};
+  SmallVector<const Node*, 8> unused{&replaced};
   for (size_t i = 0; i < unused.size(); ++i) {
     if (!unused[i]->op->view && !unused[i]->constant && !unused[i]->inputs.empty()) origin = unused[i];
     for (const Tensor& x : unused[i]->inputs) {
@@ -37,29 +60,35 @@ class Rewriter {
 
   /// Returns whether the graph changed.
   bool run(Rule rule) {
-    std::vector<std::unique_ptr<Node>> pending = std::exchange(graph_.nodes, {});
+    Nodes pending = std::exchange(graph_.nodes, {});
     const size_t count = pending.size();
-    for (std::unique_ptr<Node>& next : pending) {
-      Node& node = *graph_.nodes.emplace_back(std::move(next));
-      bool moved = false;
-      for (Tensor& x : node.inputs) moved |= forward(x);
-      if (moved) node.constant = computable_at_load(node);
+    graph_.nodes.reserve(count);
+    for (size_t i = 0; i < count; ++i) {
+      prefetch_node(pending, i, 1);
+      Node& node = *graph_.nodes.emplace_back(std::move(pending[i]));
+      // Most passes replace nothing, and need not look at any value.
+      if (has_replaced_) {
+        prefetch_values(pending, i, 1);
+        bool moved = false;
+        for (Tensor& x : node.inputs) moved |= forward(x);
+        if (moved) node.constant = computable_at_load(node);
+      }
 
       const size_t first_new = graph_.nodes.size();
-      tracer_.label(node.name, node.kind);
+      tracer_.label_as(node);
       const Tensors results = rule(node);
       if (!results.empty()) replace(node, results, first_new);
     }
     for (auto& [name, x] : graph_.outputs) forward(x);
-    return graph_.nodes.size() != count || !replacements_.empty();
+    return graph_.nodes.size() != count || has_replaced_;
   }
 
  private:
-  bool forward(Tensor& x) const {
-    if (replacements_.empty()) return false;  // In a long graph, each look at a value is a cache miss.
-    const auto found = replacements_.find(value_of(x));
-    if (found != replacements_.end()) x = found->second;
-    return found != replacements_.end();
+  static bool forward(Tensor& x) {
+    const Value* value = value_of(x);
+    if (!value || !value->replacement) return false;
+    x = value->replacement;
+    return true;
   }
 
   void replace(const Node& node, const Tensors& results, size_t first_new) {
@@ -72,7 +101,8 @@ class Rewriter {
              to_string(type_of(results[i])));
       }
       if (same_value(results[i], old)) continue;
-      replacements_[value_of(old)] = alias(results[i]);
+      value_of(old)->replacement = lasting(results[i]);
+      has_replaced_ = true;
       const int64_t uses = std::exchange(value_of(old)->uses, 0);
       if (Value* value = value_of(results[i])) {
         value->uses += uses;
@@ -89,7 +119,7 @@ class Rewriter {
 
   Graph& graph_;
   Tracer tracer_;
-  std::unordered_map<const Value*, Tensor> replacements_;
+  bool has_replaced_ = false;
 };
 
 }  // namespace
@@ -100,34 +130,42 @@ void rewrite(Graph& graph, Rule rule) {
 }
 
 void remove_dead_code(Graph& graph) {
-  bool defines_symbols = false;
-  for (const auto& [name, x] : graph.inputs) value_of(x)->uses = 0;
-  for (const auto& node : graph.nodes) {
-    for (const Tensor& x : node->outputs) value_of(x)->uses = 0;
-    defines_symbols |= !node->defines.empty();
-  }
+  Nodes& nodes = graph.nodes;
+  const bool defines_symbols =
+      std::any_of(nodes.begin(), nodes.end(), [](const auto& node) { return !node->defines.empty(); });
   const auto use = [](const Tensor& x) {
-    if (Value* value = value_of(x)) ++value->uses;
+    if (Value* value = value_of(x)) ++value->uses_found;
+  };
+  // Going backwards, all the uses of a value are found before it is.
+  const auto settle = [](const Tensor& x) {
+    Value& value = *value_of(x);
+    value.uses = std::exchange(value.uses_found, 0);
+    value.replacement = {};
   };
   for (const auto& [name, x] : graph.outputs) use(x);
 
   std::unordered_set<std::string> symbols;
   const auto need = [&](const std::string& symbol) { symbols.insert(symbol); };
   const auto is_needed = [&](const std::string& symbol) { return symbols.contains(symbol); };
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    if (!is_used(**node) && std::none_of((*node)->defines.begin(), (*node)->defines.end(), is_needed)) {
-      node->reset();
+  for (size_t i = nodes.size(); i-- > 0;) {
+    prefetch_node(nodes, i, -1);
+    prefetch_values(nodes, i, -1);
+    const Node& node = *nodes[i];
+    for (const Tensor& x : node.outputs) settle(x);
+    if (!is_used(node) && std::none_of(node.defines.begin(), node.defines.end(), is_needed)) {
+      nodes[i].reset();
       continue;
     }
-    for (const Tensor& x : (*node)->inputs) use(x);
+    for (const Tensor& x : node.inputs) use(x);
     if (!defines_symbols) continue;
-    for_each_symbol((*node)->attrs, need);
+    for_each_symbol(node.attrs, need);
     // A run checks a dynamic node's results against their declared sizes.
-    for (const Tensor& x : (*node)->op->dynamic ? (*node)->outputs : Tensors()) {
+    for (const Tensor& x : node.op->dynamic ? node.outputs : Tensors()) {
       for (const Dim& dim : x.shape()) for_each_symbol(dim, need);
     }
   }
-  std::erase(graph.nodes, nullptr);
+  for (const auto& [name, x] : graph.inputs) settle(x);
+  std::erase(nodes, nullptr);
 }
 
 const Node* produced_by(const Tensor& x, const Operator& op) {

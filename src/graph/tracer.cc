@@ -75,6 +75,7 @@ Dim Tracer::new_symbol() { return Dim::symbol(invent_name()); }
 void Tracer::label(std::string name, std::string kind) {
   name_ = std::move(name);
   kind_ = std::move(kind);
+  namesake_ = nullptr;
 }
 
 Tensor Tracer::add_input(std::string name, Type type) {
@@ -155,8 +156,9 @@ Node& Tracer::record(const Operator& op, Operands in, const Attributes& attrs, c
   auto node = std::make_unique<Node>();
   node->op = &op;
   node->attrs = attrs;
-  node->name = name_;
-  node->kind = kind_;
+  node->name = namesake_ ? namesake_->name : name_;
+  node->kind = namesake_ ? namesake_->kind : kind_;
+  node->inputs.reserve(in.size());
   for (const Tensor& x : in) node->inputs.push_back(adopt(x));
   node->constant = computable_at_load(*node);
   for (const Type& type : types) {
@@ -178,7 +180,7 @@ Tensor Tracer::adopt(const Tensor& x) {
   const Value* value = value_of(x);
   require(value && (value->graph == graph_.id || outer_),
           "a tensor of another trace or vmap is used in this one");
-  Tensor own = value->graph == graph_.id ? alias(x) : capture(x);
+  Tensor own = value->graph == graph_.id ? lasting(x) : capture(x);
   ++value_of(own)->uses;
   return own;
 }

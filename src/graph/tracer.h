@@ -53,6 +53,8 @@ class Tracer final : public Recorder {
 
   /// Sets the name and kind that the next nodes get.
   void label(std::string name, std::string kind);
+  /// The same with those of `node`, which must live until the next label. It copies nothing.
+  void label_as(const Node& node) { namesake_ = &node; }
 
   /// A non-negative symbol that nothing else uses, for the outputs of a `dynamic` operator.
   static Dim new_symbol();
@@ -72,6 +74,7 @@ class Tracer final : public Recorder {
   std::unordered_map<const Value*, Tensor> captured_;
   std::string name_;
   std::string kind_;
+  const Node* namesake_ = nullptr;  ///< If set, it overrides those two.
   Recorder* outer_;
 };
 

@@ -81,6 +81,11 @@ size_t input_index(const Model& model, std::string_view name) {
   const auto found =
       std::find_if(inputs.begin(), inputs.end(), [&](const TensorInfo& info) { return info.name == name; });
   if (found != inputs.end()) return static_cast<size_t>(found - inputs.begin());
+  const std::vector<std::string>& fixed = model.impl().program->graph().fixed_inputs;
+  require(std::find(fixed.begin(), fixed.end(), name) == fixed.end(),
+          "input {} has an initializer, which makes it a constant. Leave it out, or remove the initializer "
+          "from the model to feed it",
+          quote(name));
   std::vector<std::string> names;
   for (const TensorInfo& info : inputs) names.push_back(info.name);
   fail("the model has no input {}{}; it takes: {}", quote(name), did_you_mean(name, names), list_of(inputs));

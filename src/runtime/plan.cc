@@ -1,8 +1,7 @@
 #include "runtime/plan.h"
 
-#include <unordered_map>
-
 #include "core/check.h"
+#include "core/flat_map.h"
 #include "ebb/model.h"
 #include "ops/copy.h"
 #include "ops/execute.h"
@@ -124,7 +123,7 @@ class Planner final : public Executor {
   const Stage& stage_;
   const Bindings& bindings_;
   const Node* node_ = nullptr;
-  std::unordered_map<const Value*, Tensor> values_;
+  FlatMap<const Value*, Tensor> values_;
   Plan plan_;
 };
 

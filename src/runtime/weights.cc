@@ -1,10 +1,9 @@
 #include "runtime/weights.h"
 
-#include <unordered_set>
-
 #include "core/allocator.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "core/flat_map.h"
 #include "runtime/arena.h"
 #include "runtime/placement.h"
 #include "runtime/runner.h"
@@ -16,7 +15,7 @@ namespace {
 class Order {
  public:
   void need(const Tensor& x) {
-    if (!producer(x) || !producer(x)->constant || !needed_.insert(value_of(x)).second) return;
+    if (!producer(x) || !producer(x)->constant || std::exchange(needed_[value_of(x)], true)) return;
     stage.outputs.push_back(x);
     for (enter(producer(x)); !path_.empty();) {
       auto& [node, next] = path_.back();
@@ -33,11 +32,11 @@ class Order {
 
  private:
   void enter(const Node* node) {
-    if (node && entered_.insert(node).second) path_.emplace_back(node, 0);
+    if (node && !std::exchange(entered_[node], true)) path_.emplace_back(node, 0);
   }
 
-  std::unordered_set<const Value*> needed_;
-  std::unordered_set<const Node*> entered_;
+  FlatMap<const Value*, bool> needed_;
+  FlatMap<const Node*, bool> entered_;
   std::vector<std::pair<const Node*, size_t>> path_;
 };
 

@@ -6,6 +6,7 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
+#include "ebb/ops/products.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
 #include "errors.h"
@@ -86,6 +87,25 @@ TEST(Rewrite, MergesOnlyEqualNodes) {
   Graph graph = trace([](const Tensor& x) { return cat({x * 0.0, x * 0.0, x * -0.0}); });
   merge_common_code(graph);
   EXPECT_THAT(operators(graph), ElementsAre("mul", "mul", "cat"));
+}
+
+TEST(Passes, ReadFactorsButNoMatrix) {
+  std::vector<std::string> read;
+  Graph graph;
+  {
+    Tracer tracer(graph);
+    const auto weight = [&](const std::string& name, Shape shape) {
+      return tracer.add_weight(name, {DType::kFloat32, shape}, [&read, name](std::span<std::byte> bytes) {
+        read.push_back(name);
+        std::fill_n(reinterpret_cast<float*>(bytes.data()), bytes.size() / sizeof(float), 2.0F);
+      });
+    };
+    const Tensor x = tracer.add_input("x", {DType::kFloat32, {kBatch, 16}});
+    const Tensor scaled = matmul(x, weight("matrix", {16, 2048})) * weight("factor", {2048});
+    tracer.add_output("y", scaled * sum(weight("table", {2, 2048}), {0}));
+  }
+  optimize(graph, {});
+  EXPECT_THAT(read, ElementsAre("factor"));
 }
 
 }  // namespace

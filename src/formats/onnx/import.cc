@@ -77,6 +77,7 @@ class Importer {
     const GraphProto& graph = walk_.model->graph;
     require(!graph.outputs.empty(), "the graph has no outputs");
     scope_.values.reserve(graph.nodes.size() + graph.initializers.size());
+    graph_.fixed_inputs = graph.fixed_inputs;
     add_inputs(graph);
     add_stored_tensors(graph);
     for (const NodeProto& node : graph.nodes) {
@@ -142,6 +143,11 @@ class Importer {
       walk_node(node, scope_);
     } catch (const NeedsValues&) {
       return false;
+    }
+    // A tensor of its own for each name would leave a hole in the heap beside each node when the scope ends.
+    for (const std::string& name : node.outputs) {
+      Item* item = scope_.values.find(name);
+      if (item && producer(item->tensor)) item->tensor = lasting(item->tensor);
     }
     return true;
   }

@@ -4,10 +4,9 @@
 #include <map>
 #include <queue>
 #include <set>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "core/check.h"
+#include "core/flat_map.h"
 #include "formats/onnx/limits.h"
 #include "formats/onnx/table.h"
 
@@ -22,17 +21,22 @@ void for_each_read(const NodeProto& node, const Visit& visit) {
   for (const std::string& name : node.captures) visit(name);
 }
 
-/// For each name that a graph defines, the position of the node that does, or kGiven.
-using Definitions = std::unordered_map<std::string_view, size_t>;
 constexpr size_t kGiven = SIZE_MAX;
+
+struct Definition {
+  size_t position;         ///< Of the node that defines the name, or kGiven.
+  bool is_needed = false;  ///< By the nodes that `mark_last_reads` has passed.
+};
+/// Of each name that a graph defines.
+using Definitions = FlatMap<std::string_view, Definition>;
 
 Definitions find_definitions(const GraphProto& graph) {
   Definitions definitions;
   definitions.reserve(graph.nodes.size() + graph.initializers.size());
   const auto define = [&](const std::string& name, size_t position) {
-    if (!definitions.emplace(name, position).second) fail("the value {} is defined twice", quote(name));
+    if (!definitions.insert(name, {position}).second) fail("the value {} is defined twice", quote(name));
   };
-  for (const TensorProto& initializer : graph.initializers) definitions.emplace(initializer.name, kGiven);
+  for (const TensorProto& initializer : graph.initializers) definitions.insert(initializer.name, {kGiven});
   for (const ValueInfoProto& input : graph.inputs) {
     require(!input.name.empty(), "an input of the graph has no name");
     define(input.name, kGiven);
@@ -47,9 +51,20 @@ Definitions find_definitions(const GraphProto& graph) {
 
 /// Files of IR version 3 list every initializer as an input too.
 void drop_initialized_inputs(GraphProto& graph) {
-  std::unordered_set<std::string_view> names;
-  for (const TensorProto& initializer : graph.initializers) names.insert(initializer.name);
-  std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return names.contains(input.name); });
+  FlatMap<std::string_view, bool> is_initialized;
+  for (const ValueInfoProto& input : graph.inputs) is_initialized[input.name] = false;
+  for (const TensorProto& initializer : graph.initializers) {
+    if (bool* found = is_initialized.find(initializer.name)) *found = true;
+  }
+  std::vector<ValueInfoProto> open;
+  for (const ValueInfoProto& input : graph.inputs) {
+    if (is_initialized.at(input.name)) {
+      graph.fixed_inputs.push_back(input.name);
+    } else {
+      open.push_back(input);
+    }
+  }
+  graph.inputs = std::move(open);
 }
 
 /// `waits` counts the unmet needs of each node. Following them from any stuck node leads into a cycle.
@@ -59,16 +74,14 @@ void drop_initialized_inputs(GraphProto& graph) {
   for (std::vector<bool> seen(waits.size()); !seen[position];) {
     seen[position] = true;
     for_each_read(graph.nodes[position], [&](const std::string& name) {
-      const auto found = definitions.find(name);
-      if (found != definitions.end() && found->second != kGiven && waits[found->second] > 0) {
-        position = found->second;
-      }
+      const Definition* found = definitions.find(name);
+      if (found && found->position != kGiven && waits[found->position] > 0) position = found->position;
     });
   }
   fail("the graph has a cycle: {} depends on its own output", describe(graph.nodes[position]));
 }
 
-/// Kahn's algorithm, taking the earliest ready node, so that a sorted graph keeps its order.
+/// Kahn's algorithm, taking the earliest ready node, so that what is in order stays so.
 void sort_nodes(GraphProto& graph, const Definitions& definitions) {
   const size_t count = graph.nodes.size();
   std::vector<size_t> waits(count);
@@ -76,9 +89,9 @@ void sort_nodes(GraphProto& graph, const Definitions& definitions) {
   std::priority_queue<size_t, std::vector<size_t>, std::greater<>> ready;
   for (size_t position = 0; position < count; ++position) {
     for_each_read(graph.nodes[position], [&](const std::string& name) {
-      const auto found = definitions.find(name);
-      if (found == definitions.end() || found->second == kGiven) return;
-      readers[found->second].push_back(position);
+      const Definition* found = definitions.find(name);
+      if (!found || found->position == kGiven) return;
+      readers[found->position].push_back(position);
       ++waits[position];
     });
     if (waits[position] == 0) ready.push(position);
@@ -92,19 +105,22 @@ void sort_nodes(GraphProto& graph, const Definitions& definitions) {
     }
   }
   if (order.size() < count) refuse_cycle(graph, definitions, waits);
-  if (std::is_sorted(order.begin(), order.end())) return;
   std::vector<NodeProto> sorted;
   sorted.reserve(count);
   for (const size_t position : order) sorted.push_back(std::move(graph.nodes[position]));
   graph.nodes = std::move(sorted);
 }
 
-void mark_last_reads(GraphProto& graph) {
-  std::unordered_set<std::string_view> needed;
-  for (const ValueInfoProto& output : graph.outputs) needed.insert(output.name);
+/// Moving a node keeps its outputs' names in place, so `definitions` still serves after a sort.
+void mark_last_reads(GraphProto& graph, Definitions& definitions) {
+  const auto is_first_need = [&](const std::string& name) {
+    Definition* found = definitions.find(name);
+    return found && !std::exchange(found->is_needed, true);
+  };
+  for (const ValueInfoProto& output : graph.outputs) is_first_need(output.name);
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
     for_each_read(*node, [&](const std::string& name) {
-      if (needed.insert(name).second) node->last_reads.push_back(name);
+      if (is_first_need(name)) node->last_reads.push_back(name);
     });
   }
 }
@@ -242,13 +258,18 @@ class Linker {
   /// The names that a subgraph leaves to the graphs around it go to `captures`.
   static void arrange(GraphProto& graph, std::set<std::string>* captures) {
     drop_initialized_inputs(graph);
-    const Definitions definitions = find_definitions(graph);
-    const auto is_found = [&](const std::string& name) {
-      if (definitions.contains(name)) return true;
+    Definitions definitions = find_definitions(graph);
+    bool is_sorted = true;
+    const auto is_found = [&](const std::string& name, size_t reader) {
+      if (const Definition* found = definitions.find(name)) {
+        is_sorted &= found->position == kGiven || found->position < reader;
+        return true;
+      }
       if (captures) captures->insert(name);
       return captures != nullptr;
     };
-    for (NodeProto& node : graph.nodes) {
+    for (size_t position = 0; position < graph.nodes.size(); ++position) {
+      NodeProto& node = graph.nodes[position];
       if (node.converter) check_signature(node, *node.converter);
       std::set<std::string> inner;
       for (AttributeProto& attribute : node.attributes) {
@@ -256,14 +277,15 @@ class Linker {
       }
       node.captures.assign(inner.begin(), inner.end());
       for_each_read(node, [&](const std::string& name) {
-        if (!is_found(name)) fail("{}: reads {}, which is undefined", describe(node), quote(name));
+        if (!is_found(name, position)) fail("{}: reads {}, which is undefined", describe(node), quote(name));
       });
     }
     for (const ValueInfoProto& output : graph.outputs) {
-      if (!is_found(output.name)) fail("the output {} is undefined: no node produces it", quote(output.name));
+      if (!is_found(output.name, graph.nodes.size()))
+        fail("the output {} is undefined: no node produces it", quote(output.name));
     }
-    sort_nodes(graph, definitions);
-    mark_last_reads(graph);
+    if (!is_sorted) sort_nodes(graph, definitions);
+    mark_last_reads(graph, definitions);
   }
 
   ModelProto& model_;

@@ -5,6 +5,7 @@
 #include <protozero/pbf_reader.hpp>
 #include <protozero/pbf_writer.hpp>
 #include <set>
+#include <unordered_map>
 
 #include "core/arithmetic.h"
 #include "core/atomic_file.h"

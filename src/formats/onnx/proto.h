@@ -74,7 +74,7 @@ struct NodeProto {
   const Converter* converter = nullptr;
   const FunctionProto* function = nullptr;
   std::vector<std::string> captures;    ///< Values that its subgraphs take from outside.
-  std::vector<std::string> last_reads;  ///< Values of this graph that nothing needs afterwards.
+  std::vector<std::string> last_reads;  ///< Values that this graph defines and nothing needs afterwards.
 
   /// How often a node with a seed has drawn random numbers. Accessed atomically.
   mutable uint64_t draws = 0;
@@ -98,6 +98,7 @@ struct GraphProto {
   std::vector<TensorProto> initializers;
   std::vector<ValueInfoProto> inputs;  ///< Without those that have an initializer, once linked.
   std::vector<ValueInfoProto> outputs;
+  std::vector<std::string> fixed_inputs;  ///< The names of those.
 };
 
 struct Opset {

@@ -1,8 +1,8 @@
 #pragma once
 
 #include <string_view>
-#include <unordered_map>
 
+#include "core/flat_map.h"
 #include "formats/onnx/item.h"
 #include "formats/onnx/proto.h"
 
@@ -15,7 +15,7 @@ using BoundAttributes = std::vector<std::pair<std::string_view, const AttributeP
 struct Walk {
   std::shared_ptr<const ModelProto> model;
   /// Initializers and tensor attributes.
-  std::unordered_map<const TensorProto*, Item> stored;
+  FlatMap<const TensorProto*, Item> stored;
   int64_t traced_nodes = 0;
 };
 
@@ -26,12 +26,11 @@ struct Scope {
   const BoundAttributes& arguments;
   std::string prefix;
   const Scope* outer = nullptr;
-  std::unordered_map<std::string_view, Item> values;
+  FlatMap<std::string_view, Item> values;
 
   /// Nothing for the empty name. `link` has made sure that any other is defined.
   Item find(std::string_view name) const {
-    const auto found = values.find(name);
-    if (found != values.end()) return found->second;
+    if (const Item* found = values.find(name)) return *found;
     return outer ? outer->find(name) : Item();
   }
 

@@ -84,11 +84,13 @@ void walk_node(const NodeProto& node, Scope& scope) {
     if (name.empty()) continue;
     Value* value = value_of(results[index].tensor);
     if (value && value->name.empty()) value->name = scope.prefix + name;
-    scope.values.insert_or_assign(name, std::move(results[index]));
+    scope.values[name] = std::move(results[index]);
   }
   if (tracer) return;
   check_cancelled();
-  for (const std::string& name : node.last_reads) scope.values.erase(name);
+  for (const std::string& name : node.last_reads) {
+    if (Item* item = scope.values.find(name)) *item = {};
+  }
 }
 
 Items walk_graph(const GraphProto& graph, const Items& inputs, Scope scope) {

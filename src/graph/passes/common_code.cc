@@ -1,5 +1,4 @@
-#include <unordered_map>
-
+#include "core/flat_map.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
@@ -41,14 +40,23 @@ bool equal_nodes(const Node& a, const Node& b) {
 }  // namespace
 
 void merge_common_code(Graph& graph) {
-  std::unordered_map<size_t, std::vector<const Node*>> seen;
+  // Each node that is kept links to the one before it that has its hash. Links count from 1.
+  struct Kept {
+    const Node* node;
+    size_t before;
+  };
+  std::vector<Kept> kept;
+  FlatMap<size_t, size_t> latest;
+  latest.reserve(graph.nodes.size());
   rewrite(graph, [&](const Node& node) -> Tensors {
     if (!node.op->pure || node.op->dynamic) return {};
-    std::vector<const Node*>& bucket = seen[hash_of(node)];
-    for (size_t i = bucket.size() - std::min(bucket.size(), kCandidates); i < bucket.size(); ++i) {
-      if (equal_nodes(node, *bucket[i])) return bucket[i]->outputs;
+    size_t& first = latest[hash_of(node)];
+    for (size_t link = first, tried = 0; link != 0 && tried < kCandidates;
+         link = kept[link - 1].before, ++tried) {
+      if (const Node& other = *kept[link - 1].node; equal_nodes(node, other)) return other.outputs;
     }
-    bucket.push_back(&node);
+    kept.push_back({&node, first});
+    first = kept.size();
     return {};
   });
 }

@@ -1,6 +1,7 @@
 // Fuses connected elementwise operators into one tiled pass. It runs last, on what no epilogue has taken.
-#include <unordered_map>
+#include <deque>
 
+#include "core/flat_map.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "ops/chain.h"
@@ -22,6 +23,7 @@ class Group {
   explicit Group(const Node& root) : nodes_{&root}, needs_(root.inputs) {}
 
   size_t size() const { return nodes_.size(); }
+  const Node& root() const { return *nodes_[0]; }
 
   /// Takes in the node if the group is its only user. It must have the group's shape, or its work would be
   /// repeated for every element that it is broadcast to.
@@ -72,15 +74,15 @@ class Group {
   Tensors needs_;                   ///< What they read from outside, once for each use.
 };
 
-/// Groups by their last node.
-std::unordered_map<const Node*, Group> find_groups(const Graph& graph) {
-  std::unordered_map<const Node*, Group> groups;
-  std::unordered_map<const Value*, Group*> reader;
+/// In the order of their roots.
+std::deque<Group> find_groups(const Graph& graph) {
+  std::deque<Group> groups;
+  FlatMap<const Value*, Group*> reader;
   for (auto next = graph.nodes.rbegin(); next != graph.nodes.rend(); ++next) {
     const Node& node = **next;
     if (node.constant || !ChainBuilder::accepts(*node.op, node.attrs)) continue;
     Group* group = reader[value_of(node.outputs[0])];
-    if (!group || !group->try_to_add(node)) group = &groups.try_emplace(&node, node).first->second;
+    if (!group || !group->try_to_add(node)) group = &groups.emplace_front(node);
     for (const Tensor& x : node.inputs) reader[value_of(x)] = group;
   }
   return groups;
@@ -97,10 +99,12 @@ Tensors lower_batch_norm(const Node& node) {
 
 void fuse_elementwise_chains(Graph& graph) {
   rewrite(graph, &lower_batch_norm);
-  const std::unordered_map<const Node*, Group> groups = find_groups(graph);
+  const std::deque<Group> groups = find_groups(graph);
+  auto next = groups.begin();
   rewrite(graph, [&](const Node& node) -> Tensors {
-    const auto found = groups.find(&node);
-    const Tensor result = found != groups.end() && found->second.size() > 1 ? found->second.fuse() : Tensor();
+    if (next == groups.end() || &next->root() != &node) return {};
+    const Group& group = *next++;
+    const Tensor result = group.size() > 1 ? group.fuse() : Tensor();
     return result ? Tensors{result} : Tensors{};
   });
 }

@@ -87,6 +87,8 @@ int64_t position_of(const SliceAttrs& slice) { return slice.start.value() / slic
 }  // namespace
 
 void fuse_splits(Graph& graph, SplitMode mode) {
+  const auto is_piece = [](const auto& node) { return split_of(*node).has_value(); };
+  if (std::none_of(graph.nodes.begin(), graph.nodes.end(), is_piece)) return;
   auto readers = find_readers(graph);
   std::map<SplitKey, Split> splits;
   std::unordered_map<const Node*, Split*> members;
