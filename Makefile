@@ -25,7 +25,7 @@ STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.[ch]')
 
-.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz soak bench lint format command configure build
+.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz soak api bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -106,6 +106,11 @@ fuzz: build ## fuzz the four readers at once, for FUZZ_SECONDS, in a build of th
 soak: configure ## serve from four threads for SOAK_SECONDS, checking answers, memory and idle CPU
 	$(COMPILE) --target bench_soak
 	$(BUILD)/bench/bench_soak $(SOAK_SECONDS)
+
+api: build ## rewrite the stubs and the references, and record new public names
+	@tools/pip-install $(VENV) lint
+	$(PYTHON) tools/write_stubs.py
+	$(PYTHON) -m tools.api
 
 bench: build ## run every benchmark, or one: make bench ONLY="inference resnet --quick"
 	@tools/pip-install $(VENV) test peers
