@@ -351,7 +351,8 @@ def normal_(self: Tensor, mean: float = 0, std: float = 1, *, generator: Generat
 
 @_method
 def bernoulli_(self: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    return self.copy_(_random.bernoulli(_creation.as_tensor(p).expand_as(self), generator=generator))
+    chance = p if isinstance(p, Tensor) else _creation.as_tensor(float(p))
+    return self.copy_(_random.bernoulli(chance.expand_as(self), generator=generator))
 
 
 @_method

@@ -156,6 +156,33 @@ def joined_datasets(t):
     return data.DataLoader(joined, 2, sampler=data.SequentialSampler(joined))
 
 
+@idiom
+def tensors_like_another(t):
+    x = leaf(t, 2, 3).detach().double()
+    made = [x.new_ones(3), x.new_tensor([1, 2]), x.clone().bernoulli_(1), x.clone().bernoulli_(0)]
+    assert [y.element_size() for y in made] == [8] * 4
+    assert t.get_default_dtype() == t.float32
+    return [*made, x.T.reshape_as(x), t.linalg.vector_norm(x, 3, dim=1, keepdim=True)]
+
+
+@idiom
+def unused_output_without_zeros(t):
+    class Twice(t.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.set_materialize_grads(False)
+            return 2 * x, 3 * x
+
+        @staticmethod
+        def backward(ctx, used, unused):
+            assert unused is None
+            return 2 * used
+
+    x = leaf(t, 3)
+    Twice.apply(x)[0].sum().backward()
+    return [x.grad]
+
+
 @pytest.mark.parametrize("run", IDIOMS, ids=lambda run: run.__name__)
 def test_idiom(run):
     for found, expected in zip(run(ebb), run(torch), strict=True):
@@ -175,5 +202,6 @@ def test_samplers():
 
 
 def test_looking_for_a_gpu():
+    assert ebb.cuda.device_count() == 0
     assert not ebb.backends.mps.is_available()
     assert not ebb.backends.cudnn.is_available()
