@@ -175,8 +175,8 @@ Pool& pool() {
   static constinit Pool workers;
   once([] {
     spin_time();  // A bad setting fails here, where there is a caller to tell.
-    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&workers); });  // Twice would do no harm.
-    return true;
+    // Registering twice would do no harm.
+    return pthread_atfork(nullptr, nullptr, [] { std::construct_at(&workers); }) == 0;
   });
   return workers;
 }

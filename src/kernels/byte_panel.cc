@@ -4,6 +4,7 @@
 #include <array>
 #include <cstring>
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -320,7 +321,7 @@ void sum_rows(const ByteRows& rows) { EBB_DISPATCH(sum_rows)(rows); }
 
 void multiply_widened(const ByteRows& a, const int32_t* panel, int64_t columns, bool has_next,
                       int32_t* sums) {
-  static const auto kernel = EBB_DISPATCH(multiply_widened);
+  const auto kernel = once([] { return EBB_DISPATCH(multiply_widened); });
   kernel(a, panel, columns, has_next, sums);
 }
 
@@ -330,7 +331,7 @@ void make_unsigned(const uint8_t* from, int64_t count, uint8_t* to) {
 
 void multiply_byte_panel(const ByteRows& a, const BytePanel& b, int64_t first_row,
                          const IntegerResult& result) {
-  static const auto kernel = EBB_DISPATCH(multiply_byte_panel);
+  const auto kernel = once([] { return EBB_DISPATCH(multiply_byte_panel); });
   kernel(a, b, first_row, result);
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/integer_result.h"
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -114,7 +115,7 @@ namespace ebb::kernels {
 
 void store_sums(const int32_t* sums, int64_t stride, Interval rows, Interval columns,
                 const IntegerResult& result) {
-  static const auto kernel = EBB_DISPATCH(store_sums);
+  const auto kernel = once([] { return EBB_DISPATCH(store_sums); });
   kernel(sums, stride, rows, columns, result);
 }
 

@@ -1,5 +1,6 @@
 #include "kernels/rotary.h"
 
+#include "core/once.h"
 #include "kernels/dispatch.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -87,7 +88,7 @@ HWY_AFTER_NAMESPACE();
 namespace ebb::kernels {
 
 void rotate(const Rotation& rotation, const Row* rows, int64_t count) {
-  static const auto kernel = EBB_DISPATCH(rotate);
+  const auto kernel = once([] { return EBB_DISPATCH(rotate); });
   kernel(rotation, rows, count);
 }
 
