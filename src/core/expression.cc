@@ -179,6 +179,27 @@ std::optional<Dim> divide_polynomials(const Dim& a, const Dim& b) {
   return Expression::make(std::move(quotient));
 }
 
+namespace {
+
+// Out of line, so that arithmetic on integers, of which a plan does thousands, sets up no frame for these.
+[[gnu::noinline]] Dim add_symbolic(const Dim& a, const Dim& b) {
+  if (a == 0 || b == 0) return a == 0 ? b : a;
+  Polynomial terms = terms_of(a);
+  for (Term& term : terms_of(b)) terms.push_back(std::move(term));
+  return Expression::make(std::move(terms));
+}
+
+[[gnu::noinline]] Dim multiply_symbolic(const Dim& a, const Dim& b) {
+  if (a == 1 || b == 1) return a == 1 ? b : a;
+  const Polynomial right = terms_of(b);
+  Polynomial terms;
+  for (const Term& left : terms_of(a)) {
+    for (const Term& term : right) terms.push_back(multiply_terms(left, term));
+  }
+  return Expression::make(std::move(terms));
+}
+
+}  // namespace
 }  // namespace detail
 
 Dim Dim::symbol(std::string name) {
@@ -195,10 +216,7 @@ bool Dim::same_expression(const Dim& a, const Dim& b) {
 
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return detail::checked_add(a.value_, b.value_);
-  if (a == 0 || b == 0) return a == 0 ? b : a;
-  detail::Polynomial terms = detail::terms_of(a);
-  for (detail::Term& term : detail::terms_of(b)) terms.push_back(std::move(term));
-  return detail::Expression::make(std::move(terms));
+  return detail::add_symbolic(a, b);
 }
 
 Dim operator-(const Dim& a, const Dim& b) {
@@ -210,13 +228,7 @@ Dim operator-(const Dim& a, const Dim& b) {
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return detail::checked_multiply(a.value_, b.value_);
-  if (a == 1 || b == 1) return a == 1 ? b : a;
-  const detail::Polynomial right = detail::terms_of(b);
-  detail::Polynomial terms;
-  for (const detail::Term& left : detail::terms_of(a)) {
-    for (const detail::Term& term : right) terms.push_back(detail::multiply_terms(left, term));
-  }
-  return detail::Expression::make(std::move(terms));
+  return detail::multiply_symbolic(a, b);
 }
 
 }  // namespace ebb

@@ -60,6 +60,11 @@ std::string to_string(const Shape& shape) {
 }
 
 Dim Shape::numel() const {
+  int64_t known = 1;
+  const auto joins = [&](const Dim& dim) {
+    return dim.is_static() && !__builtin_mul_overflow(known, dim.value(), &known);
+  };
+  if (std::all_of(begin(), end(), joins)) return known;
   if (std::find(begin(), end(), 0) != end()) return 0;
   Dim count = 1;
   for (const Dim& dim : *this) count *= dim;

@@ -230,12 +230,17 @@ bool known_less_equal(const Dim& a, const Dim& b) {
 }
 
 bool known_less(const Dim& a, const Dim& b) {
+  if (a.is_static() && b.is_static()) return a.value() < b.value();
   if (highest(a) < lowest(b)) return true;
   if (lowest(a) >= highest(b) || is_huge(a) || is_huge(b)) return false;
   return known_non_negative(b - a - 1);
 }
 
-bool may_equal(const Dim& a, const Dim& b) { return a == b || !(known_less(a, b) || known_less(b, a)); }
+bool may_equal(const Dim& a, const Dim& b) {
+  // A lone symbol takes every value within its bounds, so binding an input needs no algebra.
+  if (b.is_static() && symbol_name(a)) return lowest(a) <= b.value() && b.value() <= highest(a);
+  return a == b || !(known_less(a, b) || known_less(b, a));
+}
 
 bool may_equal(const Shape& a, const Shape& b) {
   return std::equal(a.begin(), a.end(), b.begin(), b.end(),

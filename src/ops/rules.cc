@@ -77,11 +77,15 @@ bool has_long_rows(const Call& call) {
   return false;
 }
 
-Dim bytes_of(const Tensor& x) { return x ? x.shape().numel() * item_size(x.dtype()) : 0; }
+Dim bytes_of(const Tensor& x) {
+  if (x.has_data()) return x.nbytes();
+  return x ? x.shape().numel() * item_size(x.dtype()) : 0;
+}
 
 Cost traffic(const Usage& usage) {
   Cost cost;
   for (size_t i = 0; i < usage.in.size(); ++i) {
+    if (!usage.in[i]) continue;
     cost.bytes_read += bytes_of(usage.in[i]);
     if (i < usage.is_weight.size() && usage.is_weight[i]) cost.params_bytes += bytes_of(usage.in[i]);
   }

@@ -1,6 +1,7 @@
 #include "runtime/arena.h"
 
 #include <map>
+#include <memory_resource>
 #include <set>
 
 #include "core/allocator.h"
@@ -63,8 +64,9 @@ class Offsets {
     return bytes;
   }
 
-  std::map<int64_t, int64_t> gaps_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;
+  std::pmr::monotonic_buffer_resource memory_;
+  std::pmr::map<int64_t, int64_t> gaps_{&memory_};
+  std::pmr::set<std::pair<int64_t, int64_t>> by_size_{&memory_};
   int64_t end_ = 0;
 };
 
@@ -152,6 +154,7 @@ void assign_offsets(Plan& plan) {
     Buffer* buffer;
   };
   std::vector<Event> events;
+  events.reserve(2 * plan.buffers.size());
   for (Buffer& buffer : plan.buffers) {
     if (buffer.host != kNone || buffer.result != kNone || buffer.bytes() == 0 || buffer.first_step == kNone)
       continue;

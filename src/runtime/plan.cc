@@ -27,6 +27,7 @@ class Planner final : public Executor {
   Planner(const Stage& stage, const Bindings& bindings) : stage_(stage), bindings_(bindings) {
     values_.reserve(stage.nodes.size() + stage.inputs.size());
     plan_.steps.reserve(stage.nodes.size());
+    plan_.buffers.reserve(stage.nodes.size());
   }
 
   Plan run(TensorList actual) && {
