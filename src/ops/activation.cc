@@ -294,15 +294,6 @@ std::optional<Activation> as_activation(const Operator& op, Operands in, const A
   return {};
 }
 
-Tensor activate(const Tensor& x, const Activation& activation) {
-  for (const Epilogue& epilogue : kEpilogues) {
-    if (epilogue.kind != activation.kind) continue;
-    if (!epilogue.has_constants) return apply(*epilogue.op, {x});
-    return apply(*epilogue.op, {x}, ParameterAttrs{activation.alpha, activation.beta});
-  }
-  return x;
-}
-
 OperatorList activation_operators() {
   static constexpr std::array kAll{
       &kRelu,     &kReluBackward,     &kSigmoid,   &kSigmoidBackward,   &kTanh,        &kTanhBackward,

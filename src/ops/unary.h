@@ -37,8 +37,6 @@ extern const Operator kGlu;
 
 /// What the call does to in[0], if a float32 product or convolution can do the same as it stores results.
 std::optional<kernels::Activation> as_activation(const Operator& op, Operands in, const Attributes& attrs);
-/// The reverse: applies the operator that `activation` stands for.
-Tensor activate(const Tensor& x, const kernels::Activation& activation);
 
 OperatorList unary_operators();
 OperatorList activation_operators();
