@@ -10,6 +10,9 @@ target_compile_options(ebb_objects PRIVATE -ffunction-sections -fdata-sections -
 target_compile_definitions(ebb_objects PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 set_property(SOURCE src/core/version.cc PROPERTY COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
+# The importer's converters are much code that runs little.
+file(GLOB converters CONFIGURE_DEPENDS src/formats/onnx/operators/*.cc)
+set_property(SOURCE ${converters} PROPERTY COMPILE_OPTIONS $<$<NOT:$<CONFIG:Debug>>:-Os>)
 
 function(add_ebb_library target alias file kind)
   add_library(${target} ${kind} ${ARGN})

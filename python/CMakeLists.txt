@@ -12,6 +12,8 @@ target_link_options(_ebb PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/c
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ebb)
 set_target_properties(_ebb PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
+file(GLOB old_links ${package}/*.py)
+file(REMOVE ${old_links} ${package}/py.typed)
 file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/ebb ebb/*)
 list(REMOVE_ITEM entries __pycache__)
 foreach(entry ${entries})

@@ -139,8 +139,8 @@ class alignas(64) Worker {
         const FloatModes callers(job.float_modes_);
         job.work_or_fail(seat_);
       }
-      mailbox_.store(kIdle,
-                     std::memory_order_release);  // First, so that the caller's next job finds it idle.
+      // In this order, so that the caller's next job finds the worker idle.
+      mailbox_.store(kIdle, std::memory_order_release);
       job.helpers_.remove();
     }
   }
