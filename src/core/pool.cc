@@ -136,7 +136,8 @@ class alignas(64) Worker {
       if (!mailbox_.compare_exchange_strong(offer, kBusy)) continue;
       Job& job = *reinterpret_cast<Job*>(offer);
       {
-        const FloatModes callers(job.float_modes_);
+        const ThreadLimit limit(job.thread_count_);
+        const FloatModes modes(job.float_modes_);
         job.work_or_fail(seat_);
       }
       // In this order, so that the caller's next job finds the worker idle.
@@ -188,6 +189,7 @@ int Job::threads_on_offer() { return inside_job ? 1 : thread_count(); }
 Job::Job(int threads)
     : threads_(threads),
       candidates_(std::max(threads, get_num_threads()) - 1),
+      thread_count_(thread_count()),
       float_modes_(FloatModes::current()) {}
 
 void Job::run(int helpers) {

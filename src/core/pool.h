@@ -60,8 +60,10 @@ class Job {
   void work_or_fail(int seat) noexcept;
 
   const int threads_;
-  const int candidates_;        ///< The job draws on so many of the pool's threads.
-  const uint64_t float_modes_;  ///< The caller's, so that no result depends on who computes it.
+  const int candidates_;  ///< The job draws on so many of the pool's threads.
+  // The caller's, so that neither a result nor the scratch that it takes depends on who computes it.
+  const int thread_count_;
+  const uint64_t float_modes_;
   std::atomic<bool> failed_ = false;
   std::exception_ptr error_;
   alignas(64) Signal helpers_;  ///< Those at work, and those who have an offer.

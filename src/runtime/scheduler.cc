@@ -14,17 +14,23 @@ constexpr double kPerFlop = 1.0 / 80;
 constexpr double kPerByte = 1.0 / 50;
 constexpr double kClaim = 40;
 constexpr double kForkAndJoin = 1500;
-// A longer step keeps the threads busy by itself. Steps are not moved across it, which bounds the memory that
-// reordering can cost, nor across an impure one.
+// A longer step keeps the threads busy by itself. Steps are not moved across it, nor across an impure one.
 constexpr double kLongStep = 100'000;
-// A wave reuses no memory, so it takes in no further level once it writes this many bytes.
-constexpr int64_t kWaveBytes = 2 << 20;
+// A wave neither reuses memory nor asks whether to stop, so steps are reordered in stretches of at most
+// these.
+constexpr double kStretchBytes = 4 << 20;
+constexpr double kStretchTime = 10'000'000;
+
+double bytes_written(const Step& step) {
+  double bytes = step.scratch ? static_cast<double>(step.scratch->bytes) : 0;
+  for (const Tensor& x : step.out) bytes += static_cast<double>(x.nbytes());
+  return bytes;
+}
 
 struct Chain {
   size_t level;  // One more than that of any chain that it depends on.
   std::vector<size_t> steps = {};
   SmallVector<size_t, 3> parents = {};
-  int64_t bytes = 0;
   double time_alone = kClaim;
   double time_shared = 0;  // With all threads on each step in turn.
   // In the wave that it was last tried in.
@@ -48,7 +54,6 @@ class Forecast {
       }
       chain.end = time += chain.time_alone;
       next.in_turn_ += chain.time_shared;
-      next.bytes_ += chain.bytes;
     }
     return next;
   }
@@ -56,14 +61,12 @@ class Forecast {
   double side_by_side() const { return *std::max_element(free_at_.begin(), free_at_.end()) + kForkAndJoin; }
   bool pays() const { return side_by_side() < in_turn_; }
   double time() const { return std::min(side_by_side(), in_turn_); }
-  bool is_full() const { return bytes_ >= kWaveBytes; }
   size_t first_level() const { return first_level_; }
 
  private:
   SmallVector<double, 8> free_at_;
   size_t first_level_;
   double in_turn_ = 0;
-  int64_t bytes_ = 0;
 };
 
 class Scheduler {
@@ -90,19 +93,30 @@ class Scheduler {
   }
 
   void run() {
-    size_t start = 0;
     for (size_t now = 0; now < plan_.steps.size(); ++now) {
-      if (const double time = estimated_nanoseconds(plan_.steps[now]);
-          time < kLongStep && plan_.steps[now].op->pure) {
-        add_to_chain(now, start, time);
-      } else {
-        form_waves(std::exchange(start, now + 1));
+      const double time = estimated_nanoseconds(plan_.steps[now]);
+      const double bytes = bytes_written(plan_.steps[now]);
+      if (time >= kLongStep || bytes > kStretchBytes || !plan_.steps[now].op->pure) {
+        end_stretch(now + 1);
+        continue;
       }
+      if (stretch_.time + time > kStretchTime || stretch_.bytes + bytes > kStretchBytes) end_stretch(now);
+      stretch_.time += time;
+      stretch_.bytes += bytes;
+      add_to_chain(now, stretch_.start, time);
     }
-    form_waves(start);
+    end_stretch(plan_.steps.size());
   }
 
  private:
+  struct Stretch {
+    size_t start = 0;
+    double time = 0;
+    double bytes = 0;
+  };
+
+  void end_stretch(size_t next_start) { form_waves(std::exchange(stretch_, {next_start}).start); }
+
   // A step continues the chain of its deepest parent if it is that parent's only child, and no other parent
   // is as deep. Parents before `start` have finished.
   void add_to_chain(size_t now, size_t start, double time) {
@@ -122,7 +136,6 @@ class Scheduler {
     for (const size_t parent : parents_[now]) {
       if (parent >= start && chain_of_[parent] != chain_of_[now]) chain.parents.push_back(chain_of_[parent]);
     }
-    for (const Tensor& x : plan_.steps[now].out) chain.bytes += std::min(x.nbytes(), kWaveBytes);
     chain.time_alone += time;
     chain.time_shared += std::min(time, time / threads_ + kForkAndJoin);
   }
@@ -139,7 +152,7 @@ class Scheduler {
     const size_t waves_before = plan_.waves.size();
     for (size_t last = 0; last < levels.size();) {
       Forecast wave = Forecast(threads_, last).with(levels[last], chains_);
-      for (++last; last < levels.size() && !wave.is_full(); ++last) {
+      for (++last; last < levels.size(); ++last) {
         const double apart = wave.time() + Forecast(threads_, last).with(levels[last], chains_).time();
         const Forecast joined = wave.with(levels[last], chains_);
         if (joined.side_by_side() >= apart) break;
@@ -185,7 +198,8 @@ class Scheduler {
   std::vector<SmallVector<size_t, 3>> parents_;
   std::vector<size_t> children_;
   std::vector<size_t> chain_of_;
-  std::vector<Chain> chains_;  // Of the steps since the last long one.
+  Stretch stretch_;
+  std::vector<Chain> chains_;  // Of the stretch.
 };
 
 }  // namespace

@@ -84,6 +84,19 @@ TEST(Tasks, CallBackIdleThreads) {
   }
 }
 
+// Kernels divide their scratch by it, so it must be the count that the plan was made for.
+TEST(Tasks, SeeTheirCallersThreadCount) {
+  TaskGraph graph;
+  for (int i = 0; i < 2; ++i) graph.add({});
+  const int count = thread_count() + 1;
+  const ThreadLimit limit(count);
+  std::latch both(2);
+  graph.run([&](size_t) {
+    both.arrive_and_wait();
+    EXPECT_EQ(thread_count(), count);
+  });
+}
+
 TEST(Tasks, AFailureDropsTheUnstartedAndAwaitsTheRunning) {
   TaskGraph graph;
   const size_t failing = graph.add({});

@@ -92,6 +92,22 @@ TEST(Scheduler, OneWaveHoldsChainsThatWaitForEachOther) {
   for (int round = 0; round < 50; ++round) ASSERT_TRUE(same_bits(run(scheduled, in), run(sequential, in)));
 }
 
+TEST(Scheduler, CostsLittleMemoryOnDeepAndOnWideGraphs) {
+  for (const auto& [width, depth] : {std::pair(2, 200), std::pair(200, 2)}) {
+    const auto branches = [width = width, depth = depth](TensorList in) {
+      Tensor total = in[0];
+      for (int branch = 0; branch < width; ++branch) {
+        Tensor x = in[0];
+        for (int layer = 0; layer < depth; ++layer) x = cumsum(x, 0);
+        total = total + x;
+      }
+      return Tensors{total};
+    };
+    const Model model = traced_model({floats({128, 256})}, branches, {.threads = 2, .optimize = false});
+    EXPECT_LT(plan_of(model, {{128, 256}}).arena_bytes, 5 << 20);
+  }
+}
+
 // Square matrices, combined at random by operators that view, overwrite, join and multiply.
 Tensors random_graph(TensorList in, unsigned seed) {
   std::mt19937 random(seed);
