@@ -80,7 +80,9 @@ def core_flops_per_second() -> float:
     """The rate of fused multiply-adds that Ebb's calibration found."""
     model = Path(__file__).parents[1] / "examples/digits/digits.onnx"
     command = [program("cli/ebb"), "profile", str(model), "--threads=1", "--seconds=0.01", "--json"]
-    return float(json.loads(subprocess.check_output(command))["limits"]["flops_per_second"])
+    return float(
+        json.loads(subprocess.check_output(command, stderr=subprocess.DEVNULL))["limits"]["flops_per_second"]
+    )
 
 
 def core_seconds_at_limit(case: models.Case | zoo.Case, rate: float) -> float:

@@ -7,7 +7,7 @@ import time
 from functools import partial
 
 import ebb
-from bench import models
+from bench import models, reduced_precision
 from bench.timing import cpu_name, interleave, program
 
 
@@ -18,11 +18,15 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{cpu_name()}, --threads {options.threads}; milliseconds")
     print(f"{'model':<16}{'predicted':>10}{'measured':>10}{'error':>8}{'`ebb cost` took':>18}")
-    for case in models.SUITE:
+    files = [(case.name, case, case.path) for case in models.SUITE]
+    files += [
+        (f"{case.name} int8", case, reduced_precision.quantized(case)) for case in reduced_precision.CASES
+    ]
+    for name, case, path in files:
         command = [
             program("cli/ebb"),
             "cost",
-            str(case.path),
+            str(path),
             *case.flags,
             f"--threads={options.threads}",
             "--json",
@@ -31,12 +35,10 @@ def main() -> None:
         start = time.perf_counter()
         predicted = json.loads(subprocess.check_output(command))["predicted_seconds"]
         answered = time.perf_counter() - start
-        run = partial(ebb.load(case.path, threads=options.threads).run, case.feeds())
+        run = partial(ebb.load(path, threads=options.threads).run, case.feeds())
         measured = interleave({"ebb": run}, options.seconds)["ebb"]
         error = predicted / measured - 1
-        print(
-            f"{case.name:<16}{predicted * 1e3:10.3f}{measured * 1e3:10.3f}{error:+8.0%}{answered * 1e3:18.1f}"
-        )
+        print(f"{name:<16}{predicted * 1e3:10.3f}{measured * 1e3:10.3f}{error:+8.0%}{answered * 1e3:18.1f}")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from importlib.metadata import version
@@ -81,6 +82,7 @@ def measure(case: models.Case, threads: int) -> None:
 
 
 def main() -> None:
+    warnings.filterwarnings("ignore", "bf16 is emulated")
     print(f"{timing.cpu_name()}, ONNX Runtime {onnxruntime.__version__}, OpenVINO {version('openvino')}")
     for model in CASES:
         for count in (1, 2):
