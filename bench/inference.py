@@ -106,7 +106,7 @@ def plot(results: Results, engines: list[str], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     names, counts = (list(dict.fromkeys(key[part] for key in results)) for part in (0, 1))
-    figure = Figure(figsize=(8, 1.7 + 0.45 * len(names)), layout="constrained")
+    figure = Figure(figsize=(8, 1.4 + 0.45 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
     colours = {"ebb": "tab:blue", "onnxruntime": "tab:orange", "openvino": "silver"}
     height = 0.8 / len(engines)
@@ -122,7 +122,7 @@ def plot(results: Results, engines: list[str], title: str, path: Path) -> None:
         axes.set_xlabel("speed, in percent of the FMA limit")
     panels[0].set_yticks(range(len(names)), names)
     panels[0].invert_yaxis()
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    panels[-1].legend(loc="upper right", frameon=False)
     figure.suptitle(title)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ebb"}):
         figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
