@@ -4,6 +4,7 @@
 #include <cstring>
 #include <utility>
 
+#include "core/cpu.h"
 #include "core/parallel.h"
 #include "kernels/scratch_layout.h"
 
@@ -19,7 +20,7 @@ class BlockedProduct {
     constexpr int64_t kMostRows = 204;   // Or the lines of C would leave the cache half written.
     // Widening a panel takes as long as several rows do, and those tiles are slow enough to read rows from
     // L3.
-    const int64_t budget = widens_ ? 512 << 10 : 128 << 10;
+    const int64_t budget = cache_sizes().l2 / (widens_ ? 1 : 8);
     blocks_ = ceil_div(g.rows, std::clamp(budget / std::max<int64_t>(1, g.depth), kEnoughRows, kMostRows));
     if (g.rows >= kEnoughRows * thread_count()) blocks_ = round_up(blocks_, thread_count());
     block_rows_ = round_up(ceil_div(g.rows, std::max<int64_t>(blocks_, 1)), kTileRows);

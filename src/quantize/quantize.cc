@@ -119,27 +119,51 @@ Ranges calibrate(const Model& finder, const Examples& examples, int64_t batches)
   return ranges;
 }
 
+// One output's relative error, over the batches.
+class ErrorTally {
+ public:
+  void add(const Tensor& found, const Tensor& expected) {
+    const Tensor wanted = to(expected, DType::kFloat64);
+    const double difference =
+        found.shape() == wanted.shape() ? sum(square(found - wanted)).item<double>() : INFINITY;
+    const double norm = sum(square(wanted)).item<double>();
+    by_batch_.push_back(relative(difference, norm));
+    difference_ += difference;
+    norm_ += norm;
+  }
+
+  // A few outliers can make up nearly all of the pooled norm, and hide that every other example is ruined.
+  double error() {
+    const double pooled = relative(difference_, norm_);
+    if (!std::isfinite(pooled)) return pooled;
+    std::ranges::sort(by_batch_);
+    return std::max(pooled, by_batch_[by_batch_.size() / 2]);
+  }
+
+ private:
+  static double relative(double difference, double norm) {
+    return std::sqrt(difference / (norm > 0 ? norm : 1));
+  }
+
+  std::vector<double> by_batch_;
+  double difference_ = 0;
+  double norm_ = 0;
+};
+
 std::vector<std::pair<std::string, double>> errors_of(const Model& quantized, const Model& original,
                                                       int64_t batches,
                                                       FunctionRef<NamedTensors(int64_t)> batch) {
-  std::vector<std::pair<double, double>> squares(original.outputs().size());
+  std::vector<ErrorTally> tallies(original.outputs().size());
   for (int64_t number = 0; number < batches; ++number) {
     const NamedTensors feeds = batch(number);
     const NamedTensors found = quantized.run(feeds);
     const NamedTensors expected = original.run(feeds);
-    for (size_t i = 0; i < expected.size(); ++i) {
-      const Tensor wanted = to(expected[i].second, DType::kFloat64);
-      squares[i].first += found[i].second.shape() == wanted.shape()
-                              ? sum(square(found[i].second - wanted)).item<double>()
-                              : INFINITY;
-      squares[i].second += sum(square(wanted)).item<double>();
-    }
+    for (size_t i = 0; i < expected.size(); ++i) tallies[i].add(found[i].second, expected[i].second);
   }
   std::vector<std::pair<std::string, double>> errors;
-  for (size_t i = 0; i < squares.size(); ++i) {
-    const auto [difference, norm] = squares[i];
-    if (is_floating(original.outputs()[i].dtype))
-      errors.emplace_back(original.outputs()[i].name, std::sqrt(difference / (norm > 0 ? norm : 1)));
+  for (size_t i = 0; i < tallies.size(); ++i) {
+    const TensorInfo& output = original.outputs()[i];
+    if (is_floating(output.dtype)) errors.emplace_back(output.name, tallies[i].error());
   }
   return errors;
 }

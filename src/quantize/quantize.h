@@ -10,6 +10,7 @@ struct Report {
   int64_t products = 0;
   int64_t convolutions = 0;
   /// For each floating output: the norm of the difference from the float model's, over the norm of that.
+  /// It is that of all the examples together, or of the median one if that is larger.
   std::vector<std::pair<std::string, double>> errors;
   /// The examples behind the ranges, and those behind the errors, which are others where there are enough.
   int64_t calibration_rows = 0;

@@ -39,6 +39,13 @@ def network(opset):
 IMAGES = np.random.default_rng(1).standard_normal((64, 3, 6, 6), "f4")
 
 
+def with_outliers(images):
+    """They set every range, and leave the other examples a step or two of it."""
+    images = images.copy()
+    images[::5, 0, 2, 2] = 1e4
+    return images
+
+
 @pytest.mark.parametrize(("opset", "calibrated"), [(11, False), (11, True), (17, True)])
 def test_the_result_is_standard_and_close(cli, tmp_path, opset, calibrated):
     source, output = tmp_path / "model.onnx", tmp_path / "int8.onnx"
@@ -101,6 +108,7 @@ def test_a_mobile_block_stays_in_bytes(cli, tmp_path, opset):
         (np.where(IMAGES > 3, np.nan, IMAGES), 1, '"x" is not finite in row'),
         (IMAGES[:, 0], 1, "rows of float32[6,6], but the model takes float32[n,3,6,6]"),
         (IMAGES[:3], 0, "3 examples are few"),
+        (with_outliers(IMAGES), 0, 'the error of "y" is large'),
     ],
 )
 def test_unsuitable_calibration_data_is_named(cli, tmp_path, images, status, message):
