@@ -19,6 +19,8 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # No contraction: a fused multiply-add happens where the code says so, and nowhere else.
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffp-contract=off -fno-math-errno)
+# Clang reports the use that GCC 12's std::stable_sort makes of a deprecated function.
+add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-deprecated-declarations>)
 # A parent project that names no build type still gets fast kernels.
 add_compile_options($<$<CONFIG:>:-O2>)
 if(EBB_SANITIZE)

@@ -31,7 +31,7 @@ CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name 
 help: ## list the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 18
 
-setup: ## install everything that the other targets need
+setup: ## install what testing, linting, fuzzing and benchmarks need
 	@tools/apt-install $(ENGINE_PACKAGES) $(TEST_PACKAGES) $(FUZZ_PACKAGES) $(LINT_PACKAGES) chromium
 	@tools/pip-install $(VENV) build test peers lint
 

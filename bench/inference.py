@@ -105,7 +105,8 @@ def plot(results: Results, engines: list[str], title: str, path: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    names, counts = (list(dict.fromkeys(key[part] for key in results)) for part in (0, 1))
+    names = list(dict.fromkeys(name for name, _ in results))
+    counts = sorted({count for _, count in results})
     figure = Figure(figsize=(8, 1.4 + 0.45 * len(names)), layout="constrained")
     panels = figure.subplots(1, len(counts), sharex=True, sharey=True, squeeze=False)[0]
     colours = {"ebb": "tab:blue", "onnxruntime": "tab:orange", "openvino": "silver"}

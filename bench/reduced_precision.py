@@ -60,7 +60,7 @@ def measure(case: models.Case, threads: int) -> None:
         return next(iter(model.run(feeds).values()))
 
     expected = first_output(ebb.load(case.path))
-    rivals = {
+    rivals: dict[str, Callable[[], Any]] = {
         "Ebb": partial(first_output, ebb.load(quantized(case), threads)),
         "ONNX Runtime": in_onnxruntime(case, threads, saturates=True),
     }

@@ -14,8 +14,6 @@ set_source_files_properties(${hot} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPIL
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_library(ebb_fuzzed STATIC ${hot} ${engine})
 target_compile_options(ebb_fuzzed PUBLIC ${sanitizers} -fsanitize=fuzzer-no-link -O0 -g1 -UNDEBUG)
-# Clang reports the use that GCC 12's std::stable_sort makes of a deprecated function.
-target_compile_options(ebb_fuzzed PRIVATE -Wno-deprecated-declarations)
 target_link_options(ebb_fuzzed PUBLIC ${sanitizers} -fsanitize=fuzzer)
 target_compile_definitions(ebb_fuzzed PRIVATE EBB_SANITIZE_ADDRESS HWY_COMPILE_ONLY_SCALAR
   EBB_VERSION="${PROJECT_VERSION}")

@@ -1,7 +1,7 @@
 """Runs clang-tidy on every C++ source of a build. Usage: tidy.py BUILD JOBS
 
 Most of a file's time goes to the standard headers, so files are checked in batches that include those once.
-A batch that fails is halved, so a finding is always that of one file on its own.
+The files that a batch complains of are checked again alone, so a clash of names is never a finding.
 """
 
 import json
@@ -16,6 +16,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 BATCH_SIZE = 16
+# What a macro defines in each file of the bindings.
+FROM_MACROS = ("add_bindings", "kRegistered")
 UNNAMED_NAMESPACE = re.compile(r"^namespace \{$(.*?)^\}  // namespace$", re.MULTILINE | re.DOTALL)
 DECLARED_NAME = re.compile(
     r"^(?!template|\s|/)[^=({\n]*?(\w+)(?: final)?(?:\[\w*\])?(?:[({]| [={:])", re.MULTILINE
@@ -55,24 +57,29 @@ def batches_of(build: Path) -> list[Batch]:
     return batches
 
 
+def joined_source(files: list[Path]) -> str:
+    return "".join(
+        "".join(f"#undef {name}\n#define {name} {name}_{index}\n" for name in FROM_MACROS)
+        + f'#include "{file}"\n'
+        for index, file in enumerate(files)
+    )
+
+
 def findings(files: list[Path], flags: list[str]) -> str:
+    if not files:
+        return ""
     with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
-        print(*(f'#include "{file}"' for file in files), sep="\n", file=joined, flush=True)
-        command = [
-            "clang-tidy-19",
-            "--quiet",
-            f"--config-file={ROOT / '.clang-tidy'}",
-            joined.name,
-            "--",
-            *flags,
-        ]
-        done = subprocess.run(command, capture_output=True, text=True)
+        print(joined_source(files), file=joined, flush=True)
+        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", joined.name]
+        done = subprocess.run([*command, "--", *flags], capture_output=True, text=True)
     if done.returncode == 0:
         return ""
     if len(files) == 1:
         return f"{files[0]}:\n{done.stdout}{done.stderr}"
-    half = len(files) // 2
-    return findings(files[:half], flags) + findings(files[half:], flags)
+    errors = [line for line in done.stdout.splitlines() if ": error: " in line]
+    blamed = [file for file in files if any(line.startswith(f"{file}:") for line in errors)] or files
+    others = [file for file in files if file not in blamed]
+    return "".join(findings([file], flags) for file in blamed) + findings(others, flags)
 
 
 if __name__ == "__main__":

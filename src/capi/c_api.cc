@@ -1,4 +1,5 @@
 #include "ebb/c_api.h"
+#include "core/pool.h"
 
 #include <cstring>
 
@@ -40,6 +41,12 @@ Options read_options(const Options* given) {
 LoadOptions convert(const ebb_load_options& options) {
   const uint32_t unknown = options.flags & ~(EBB_LOAD_BFLOAT16 | EBB_LOAD_NO_OPTIMIZE | EBB_LOAD_NO_WINOGRAD);
   expect(unknown == 0, "options.flags: Ebb {} does not have the flags {:#x}", version(), unknown);
+  expect(options.threads >= 0 && options.threads <= kMaxThreads,
+         "options.threads: expected 0 to {}, found {}", kMaxThreads, options.threads);
+  expect(options.memory_limit >= 0, "options.memory_limit: expected a number of bytes, found {}",
+         options.memory_limit);
+  expect(!(options.flags & EBB_LOAD_BFLOAT16) || !(options.flags & EBB_LOAD_NO_OPTIMIZE),
+         "options.flags: bfloat16 needs optimisation");
   return {.threads = options.threads,
           .precision = options.flags & EBB_LOAD_BFLOAT16 ? Precision::kBFloat16 : Precision::kFloat32,
           .optimize = !(options.flags & EBB_LOAD_NO_OPTIMIZE),
