@@ -202,6 +202,8 @@ TEST_F(CApi, TakesTheOptionsOfALaterVersionUnlessTheyAskForMore) {
   EXPECT_FAILURE(ebb_load(kDigits, &options.known, &loaded), EBB_INVALID_ARGUMENT, "does not have");
   options.known = {.size = sizeof options.known, .flags = 64};
   EXPECT_FAILURE(ebb_load(kDigits, &options.known, &loaded), EBB_INVALID_ARGUMENT, "flags 0x40");
+  options.known = {.size = sizeof options.known, .threads = -1};
+  EXPECT_FAILURE(ebb_load(kDigits, &options.known, &loaded), EBB_INVALID_ARGUMENT, "options.threads");
   options.known = {};
   EXPECT_FAILURE(ebb_load(kDigits, &options.known, &loaded), EBB_INVALID_ARGUMENT, "options.size");
 }
