@@ -18,6 +18,8 @@ AARCH64_LIBRARIES := libstdc++-12-dev libfmt-dev libhwy-dev libzip-dev libprotoz
 AARCH64_WHEELS := hypothesis ml_dtypes nanobind numpy onnx onnxruntime pytest
 AARCH64_TESTS ?= tests/ops tests/graph tests/formats/test_onnx_conformance.py tests/formats/test_onnx_microsoft.py \
   tests/runtime/test_state.py
+# qemu-user 7 aborts if a forked child starts a thread, and its own memory counts as resident.
+BEYOND_QEMU := *Fork*:*ReleasingMemory*
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
@@ -78,7 +80,7 @@ test-aarch64: ## cross-build for aarch64, and run the tests of kernels and model
 	  -DEBB_BUILD_PYTHON=ON -DEBB_BUILD_TESTS=ON -DPython_EXECUTABLE=$(ROOT)/python \
 	  -DPython_INCLUDE_DIR=$$(echo $(ROOT)/usr/include/python3.*)
 	cmake --build $(BUILD)-aarch64 -j $(JOBS)
-	ctest --test-dir $(BUILD)-aarch64 -j $(JOBS) --output-on-failure
+	GTEST_FILTER='-$(BEYOND_QEMU)' ctest --test-dir $(BUILD)-aarch64 -j $(JOBS) --output-on-failure
 	EBB_BUILD_DIR=$(BUILD)-aarch64 $(ROOT)/python -m pytest -q $(AARCH64_TESTS)
 
 test-clang: ## build with Clang, where a warning is an error, and run the tests

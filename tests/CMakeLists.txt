@@ -29,7 +29,7 @@ foreach(layer core kernels ops autograd graph runtime formats capi service nn op
     endif()
   endif()
 endforeach()
-add_test(NAME core/without_spinning COMMAND test_core --gtest_filter=Parallel.*:Tasks.*)
+add_test(NAME core/without_spinning COMMAND test_core)
 set_tests_properties(core/without_spinning PROPERTIES ENVIRONMENT EBB_SPIN_US=0)
 
 # Most kernels are tested through Python. Under a sanitizer that takes a preload, which the Makefile gives.
