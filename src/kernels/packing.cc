@@ -20,8 +20,33 @@ using D = lanes::Tag;
 using V = lanes::Floats;
 constexpr int64_t kLanes = lanes::kCount;
 
-// Each round rotates the bits of an element's index by one, so log2(kLanes) of them swap row and lane.
-HWY_INLINE void transpose_square([[maybe_unused]] V (&square)[kLanes]) {
+// Both versions read a square whose first `width` columns exist and are contiguous, and give its rows.
+#if HWY_TARGET == HWY_AVX2
+// Shuffles across the halves of a register are slow, so the loads do that part.
+HWY_INLINE void load_rows(Matrix source, int64_t width, V (&square)[kLanes]) {
+  const hn::Half<D> half;
+#pragma GCC unroll 2
+  for (int64_t row = 0; row < kLanes; row += 4) {
+    const auto column = [&](int64_t n) EBB_LAMBDA {
+      return n < width ? hn::LoadU(half, source.from(row, n).data) : hn::Zero(half);
+    };
+    const auto pair = [&](int64_t n) EBB_LAMBDA { return hn::Combine(D(), column(n + 4), column(n)); };
+    const V a = pair(0), b = pair(1), c = pair(2), d = pair(3);
+    const V ac_low = hn::InterleaveLower(D(), a, c), ac_high = hn::InterleaveUpper(D(), a, c);
+    const V bd_low = hn::InterleaveLower(D(), b, d), bd_high = hn::InterleaveUpper(D(), b, d);
+    square[row] = hn::InterleaveLower(D(), ac_low, bd_low);
+    square[row + 1] = hn::InterleaveUpper(D(), ac_low, bd_low);
+    square[row + 2] = hn::InterleaveLower(D(), ac_high, bd_high);
+    square[row + 3] = hn::InterleaveUpper(D(), ac_high, bd_high);
+  }
+}
+#else
+HWY_INLINE void load_rows(Matrix source, int64_t width, V (&square)[kLanes]) {
+#pragma GCC unroll 16
+  for (int64_t n = 0; n < kLanes; ++n) {
+    square[n] = n < width ? hn::LoadU(D(), source.from(0, n).data) : hn::Zero(D());
+  }
+  // Each round rotates the bits of an element's index by one, so log2(kLanes) of them swap row and lane.
 #if HWY_TARGET != HWY_SCALAR
 #pragma GCC unroll 4
   for (int64_t done = 1; done < kLanes; done *= 2) {
@@ -36,6 +61,7 @@ HWY_INLINE void transpose_square([[maybe_unused]] V (&square)[kLanes]) {
   }
 #endif
 }
+#endif
 
 void copy_rows(Matrix source, int64_t rows, int64_t columns, float* target, int64_t stride) {
   for (int64_t i = 0; i < rows; ++i, target += stride) {
@@ -51,11 +77,7 @@ void transpose_squares(Matrix source, int64_t rows, int64_t columns, float* targ
     for (int64_t next = 0; next < rows; next += kLanes) {
       const int64_t i = std::min(next, rows - kLanes);  // The last square overlaps the one before it.
       V square[kLanes];
-#pragma GCC unroll 16
-      for (int64_t n = 0; n < kLanes; ++n) {
-        square[n] = n < width ? hn::LoadU(D(), source.from(i, j + n).data) : hn::Zero(D());
-      }
-      transpose_square(square);
+      load_rows(source.from(i, j), width, square);
 #pragma GCC unroll 16
       for (int64_t n = 0; n < kLanes; ++n) hn::StoreU(square[n], D(), target + (i + n) * stride + j);
     }
