@@ -57,27 +57,33 @@ def batches_of(build: Path) -> list[Batch]:
     return batches
 
 
-def joined_source(files: list[Path]) -> str:
-    return "".join(
-        "".join(f"#undef {name}\n#define {name} {name}_{index}\n" for name in FROM_MACROS)
-        + f'#include "{file}"\n'
-        for index, file in enumerate(files)
-    )
+def tidy(file: Path | str, flags: list[str]) -> subprocess.CompletedProcess[str]:
+    command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", str(file), "--", *flags]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def suspects(files: list[Path], flags: list[str]) -> list[Path]:
+    """Checks the files' texts as one. Were they included instead, Clang would not report what is unused."""
+    lines: list[tuple[Path, str]] = []
+    for index, file in enumerate(files):
+        renaming = "".join(f"#undef {name}\n#define {name} {name}_{index}\n" for name in FROM_MACROS)
+        lines += [(file, line) for line in (renaming + file.read_text()).split("\n")]
+    with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
+        print(*(line for _, line in lines), sep="\n", file=joined, flush=True)
+        done = tidy(joined.name, [*flags, f"-iquote{files[0].parent}"])
+    if done.returncode == 0:
+        return []
+    numbers = re.findall(rf"^{re.escape(joined.name)}:(\d+):\d+: error", done.stdout, re.MULTILINE)
+    return sorted({lines[int(number) - 1][0] for number in numbers}) or files
 
 
 def findings(files: list[Path], flags: list[str]) -> str:
-    if not files:
-        return ""
-    with tempfile.NamedTemporaryFile("w", suffix=".cc") as joined:
-        print(joined_source(files), file=joined, flush=True)
-        command = ["clang-tidy-19", "--quiet", f"--config-file={ROOT / '.clang-tidy'}", joined.name]
-        done = subprocess.run([*command, "--", *flags], capture_output=True, text=True)
-    if done.returncode == 0:
-        return ""
     if len(files) == 1:
-        return f"{files[0]}:\n{done.stdout}{done.stderr}"
-    errors = [line for line in done.stdout.splitlines() if ": error: " in line]
-    blamed = [file for file in files if any(line.startswith(f"{file}:") for line in errors)] or files
+        done = tidy(files[0], flags)
+        return f"{files[0]}:\n{done.stdout}{done.stderr}" if done.returncode else ""
+    blamed = suspects(files, flags) if files else []
+    if not blamed:
+        return ""
     others = [file for file in files if file not in blamed]
     return "".join(findings([file], flags) for file in blamed) + findings(others, flags)
 
@@ -85,4 +91,8 @@ def findings(files: list[Path], flags: list[str]) -> str:
 if __name__ == "__main__":
     with ThreadPoolExecutor(int(sys.argv[2])) as pool:
         found = pool.map(lambda batch: findings(batch.files, batch.flags), batches_of(Path(sys.argv[1])))
-        sys.exit("".join(found) or 0)
+        reports = 0
+        for report in filter(None, found):
+            print(report, flush=True)
+            reports += 1
+    sys.exit(reports > 0)

@@ -79,7 +79,7 @@ TileKernel tile_for(int64_t rows, int64_t columns) {
 
 /// Tiles on the bytes as they are, for VNNI and for a target without vectors.
 struct DotTiles {
-  static constexpr int kHeight = kHasManyRegisters ? kTileRows : 2;
+  [[maybe_unused]] static constexpr int kHeight = kHasManyRegisters ? kTileRows : 2;
 
   template <int kRows, int kVectors>
   static void multiply(TileJob& job, int64_t row, int32_t* sums) {
