@@ -181,33 +181,42 @@ HWY_INLINE void transpose_strip(D d, const std::byte* from, int64_t from_stride,
 }
 
 // The source is dense down its columns and the destination along its rows; there are at least four of each.
-template <class D>
-void transpose_words(D d, Tile t) {
-  constexpr int64_t kLanes = hn::MaxLanes(D());
-  if constexpr (kLanes > 4) {
-    if (t.columns < kLanes) return transpose_words(hn::Half<D>(), t);
+template <int64_t kColumns = 16>
+void transpose_words(Tile t) {
+  if constexpr (kColumns > 4) {
+    if (t.columns < kColumns) return transpose_words<kColumns / 2>(t);
   }
-  // The last strips overlap the ones before them.
-  for (int64_t next_column = 0; next_column < t.columns; next_column += kLanes) {
-    const int64_t column = std::min(next_column, t.columns - kLanes);
-    for (int64_t next_row = 0; next_row < t.rows; next_row += 4) {
-      const int64_t row = std::min(next_row, t.rows - 4);
-      transpose_strip(d, t.from + column * t.from_column_stride + row * 4, t.from_column_stride,
-                      t.to + row * t.to_row_stride + column * 4, t.to_row_stride);
+  constexpr int64_t kLanes = std::min(kColumns, kWordLanes);
+  // Four rows of up to a cache line. The last blocks overlap the ones before them.
+  const auto move_block = [&](int64_t next_row, int64_t next_column) HWY_ATTR {
+    const int64_t row = std::min(next_row, t.rows - 4), first = std::min(next_column, t.columns - kColumns);
+    for (int64_t column = first; column < first + kColumns; column += kLanes) {
+      transpose_strip(hn::CappedTag<uint32_t, kLanes>(), t.from + column * t.from_column_stride + row * 4,
+                      t.from_column_stride, t.to + row * t.to_row_stride + column * 4, t.to_row_stride);
     }
+  };
+  // Lines that lie far apart tend to evict each other, so the side with the longer stride is walked in order.
+  if (std::abs(t.to_row_stride) > std::abs(t.from_column_stride)) {
+    for (int64_t row = 0; row < t.rows; row += 4)
+      for (int64_t column = 0; column < t.columns; column += kColumns) move_block(row, column);
+  } else {
+    for (int64_t column = 0; column < t.columns; column += kColumns)
+      for (int64_t row = 0; row < t.rows; row += 4) move_block(row, column);
   }
 }
+
 // Between two or three planes and their pixels, which have too few channels for a strip. There is at least
 // one vector of pixels.
-template <int kChannels>
-void interleave_words(const std::byte* planes, int64_t plane_stride, std::byte* pixels, int64_t count) {
-  const hn::ScalableTag<uint32_t> d;
-  for (int64_t next = 0; next < count; next += kWordLanes) {
-    const int64_t i = std::min(next, count - kWordLanes);
+template <class T, int kChannels>
+void interleave(const std::byte* planes, int64_t plane_stride, std::byte* pixels, int64_t count) {
+  const hn::ScalableTag<T> d;
+  constexpr int64_t kLanes = HWY_LANES(T);
+  for (int64_t next = 0; next < count; next += kLanes) {
+    const int64_t i = std::min(next, count - kLanes);
     const auto plane = [&](int c) HWY_ATTR {
-      return hn::LoadU(d, reinterpret_cast<const uint32_t*>(planes + c * plane_stride) + i);
+      return hn::LoadU(d, reinterpret_cast<const T*>(planes + c * plane_stride) + i);
     };
-    uint32_t* to = reinterpret_cast<uint32_t*>(pixels) + i * kChannels;
+    T* to = reinterpret_cast<T*>(pixels) + i * kChannels;
     if constexpr (kChannels == 2) {
       hn::StoreInterleaved2(plane(0), plane(1), d, to);
     } else {
@@ -234,12 +243,15 @@ void separate_words(const std::byte* pixels, std::byte* planes, int64_t plane_st
 }
 
 // False if the tile has no shape that vectors suit.
+template <class T>
 bool try_transposing(const Tile& t) {
-  if (t.rows >= 4 && t.columns >= 4) {
-    transpose_words(hn::CappedTag<uint32_t, 16>(), t);
-  } else if (t.columns > 1 && t.rows >= kWordLanes && t.to_row_stride == 4 * t.columns) {
-    (t.columns == 2 ? interleave_words<2> : interleave_words<3>)(t.from, t.from_column_stride, t.to, t.rows);
-  } else if (t.rows > 1 && t.columns >= kWordLanes && t.from_column_stride == 4 * t.rows) {
+  constexpr int64_t kWidth = sizeof(T);
+  if (kWidth == 4 && t.rows >= 4 && t.columns >= 4) {
+    transpose_words(t);
+  } else if ((t.columns == 2 || t.columns == 3) && t.rows >= int64_t{HWY_LANES(T)} &&
+             t.to_row_stride == kWidth * t.columns) {
+    (t.columns == 2 ? interleave<T, 2> : interleave<T, 3>)(t.from, t.from_column_stride, t.to, t.rows);
+  } else if (kWidth == 4 && t.rows > 1 && t.columns >= kWordLanes && t.from_column_stride == 4 * t.rows) {
     (t.rows == 2 ? separate_words<2> : separate_words<3>)(t.from, t.to, t.to_row_stride, t.columns);
   } else {
     return false;
@@ -257,7 +269,9 @@ void move_items(const Tile& t) {
     }
     if (t.from_column_stride == 0) return fill_rows<T>(t);
 #if HWY_TARGET != HWY_SCALAR
-    if (kWidth == 4 && t.from_row_stride == 4 && try_transposing(t)) return;
+    if constexpr (kWidth == 1 || kWidth == 4) {
+      if (t.from_row_stride == kWidth && try_transposing<T>(t)) return;
+    }
 #endif
   }
   move_one_by_one<kWidth>(t);

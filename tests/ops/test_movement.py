@@ -43,9 +43,10 @@ def test_copies_between_any_layouts(dtype):
 
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 5, 19])
-def test_images_between_planes_and_pixels(channels):
-    for pixels in (3, 16, 37, 5003):
-        planes = np.arange(2 * channels * pixels, dtype="float32").reshape(2, channels, pixels)
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_images_between_planes_and_pixels(channels, dtype):
+    for pixels in (3, 9, 16, 37, 70, 5003):
+        planes = (np.arange(2 * channels * pixels) % 65521).astype(dtype).reshape(2, channels, pixels)
         interleaved = ebb.from_numpy(planes).mT.contiguous()
         same(interleaved, planes.mT)
         same(interleaved.mT.contiguous(), planes)
