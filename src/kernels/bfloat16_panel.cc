@@ -18,6 +18,14 @@ namespace {
 
 using DU = hn::RebindToUnsigned<D>;
 
+bool has_dot() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_supports("avx512bf16");
+#else
+  return false;
+#endif
+}
+
 // To nearest, ties to even, in the high half. A NaN gets its quiet bit, lest it turn into an infinity.
 HWY_INLINE hn::Vec<DU> rounded(V x) {
   const auto bits = hn::BitCast(DU(), x);
@@ -28,6 +36,16 @@ HWY_INLINE hn::Vec<DU> rounded(V x) {
 }
 
 HWY_INLINE V word_of(V low, V high) {
+#if HWY_TARGET == HWY_AVX3
+  if (has_dot()) {  // This flushes denormals, as the dot instruction would.
+    HWY_ALIGN static constexpr uint16_t kInterleaved[] = {0,  16, 1,  17, 2,  18, 3,  19, 4,  20, 5,
+                                                          21, 6,  22, 7,  23, 8,  24, 9,  25, 10, 26,
+                                                          11, 27, 12, 28, 13, 29, 14, 30, 15, 31};
+    __m512i halves;
+    asm("vcvtne2ps2bf16 %1, %2, %0" : "=v"(halves) : "v"(low.raw), "v"(high.raw));
+    return V{_mm512_castsi512_ps(_mm512_permutexvar_epi16(_mm512_load_si512(kInterleaved), halves))};
+  }
+#endif
   return hn::BitCast(D(), hn::Or(hn::ShiftRight<16>(rounded(low)), rounded(high)));
 }
 HWY_INLINE V low_half(V word) { return hn::BitCast(D(), hn::ShiftLeft<16>(hn::BitCast(DU(), word))); }
@@ -42,16 +60,11 @@ HWY_INLINE void round_row(const float* row, int64_t step, int64_t depth, float* 
     for (int64_t i = 0; i < kLanes && first + i < end; ++i) gathered[i] = row[(first + i) * step];
     return hn::Load(D(), gathered);
   };
-  for (int64_t k = 0; k < count; k += kLanes)
+  int64_t k = 0;
+  for (; step == 1 && count + k + kLanes <= depth; k += kLanes)
+    hn::StoreU(word_of(hn::LoadU(D(), row + k), hn::LoadU(D(), row + count + k)), D(), words + k);
+  for (; k < count; k += kLanes)
     hn::StoreU(word_of(steps(k, count), steps(count + k, depth)), D(), words + k);
-}
-
-bool has_dot() {
-#if HWY_TARGET == HWY_AVX3
-  return __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
 }
 
 template <int kRows, int kVectors>
