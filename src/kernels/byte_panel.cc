@@ -197,12 +197,16 @@ void multiply_tiles(const ByteRows& a, const BytePanel& b, const int32_t* steps,
                             .upcoming_size = b.is_last ? 0 : panel_size};
   TileJob job{a, steps, offsets, {memory, ceil_div(a.count, Family::kHeight) * (a.depth / 4)}};
 
-  for (int64_t first = 0; first < a.count; first += kBatchRows) {
-    const int64_t count = std::min(kBatchRows, a.count - first);
+  // A tile of one or two rows waits for its loads, so the last two batches share what is left.
+  for (int64_t first = 0, count = 0; first < a.count; first += count) {
+    const int64_t left = a.count - first;
+    count = left <= kBatchRows ? left : left < kBatchRows + Family::kHeight ? kBatchRows / 2 : kBatchRows;
+    result.prefetch_bytes({first_row + first, first_row + first + count}, b.columns.begin);
     HWY_ALIGN int32_t sums[kBatchRows * kWidth];
-    for (int64_t r = 0; r < count; r += Family::kHeight) {
-      tile_for<Family>(std::min<int64_t>(Family::kHeight, count - r), columns)(job, first + r,
-                                                                               sums + r * kWidth);
+    for (int64_t r = 0, tiles = ceil_div(count, Family::kHeight); tiles > 0; --tiles) {
+      const int64_t rows = ceil_div(count - r, tiles);
+      tile_for<Family>(rows, columns)(job, first + r, sums + r * kWidth);
+      r += rows;
     }
     for (int64_t j = 0; b.has_zero_points && j < columns; j += kLanes) {
       const VI zero_points = hn::LoadU(DI(), trailer + kColumnZeroPoints * kWidth + j);

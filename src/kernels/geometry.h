@@ -15,6 +15,18 @@ struct Interval {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
+  /// What both hold.
+  Interval meet(Interval other) const {
+    const int64_t first = std::max(begin, other.begin);
+    return {first, std::max(first, std::min(end, other.end))};
+  }
+  /// Calls `body` on the integers that `other` lacks.
+  template <class Body>
+  void for_each_outside(Interval other, const Body& body) const {
+    const Interval gap = meet(other);
+    for (int64_t i = begin; i < std::min(gap.begin, end); ++i) body(i);
+    for (int64_t i = gap.end; i < end; ++i) body(i);
+  }
 };
 
 struct WindowAxis {
@@ -39,6 +51,8 @@ struct WindowAxis {
   Interval outputs_inside(int64_t tap) const {
     return steps_within(source(0, tap), stride, output, 0, input);
   }
+  /// Those for which every tap does.
+  Interval whole_windows() const { return outputs_inside(0).meet(outputs_inside(taps - 1)); }
 
  private:
   static Interval steps_within(int64_t start, int64_t step, int64_t count, int64_t low, int64_t high) {

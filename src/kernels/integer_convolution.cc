@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "kernels/move.h"
+
 namespace ebb::kernels {
 namespace {
 
@@ -23,30 +25,46 @@ Convolution with_merged_groups(Convolution c) {
 
 int64_t depth_of(const Convolution& c) { return c.geometry.taps() * c.inputs; }
 
+/// Copies one line of each of some windows, to rows that lie `depth` apart. `line` is that of the input.
+void gather_line(const Convolution& c, const uint8_t* line, Interval outputs, uint8_t* to) {
+  const WindowAxis& axis = c.geometry.width;
+  const int64_t pixel_size = c.in_channels(), depth = depth_of(c);
+  const auto copy = [&](Interval windows, int64_t tap, int64_t taps) {
+    if (windows.size() <= 0) return;
+    const uint8_t* const from = line + axis.source(windows.begin, tap) * pixel_size;
+    uint8_t* const target = to + (windows.begin - outputs.begin) * depth + tap * c.inputs;
+    copy_rows(reinterpret_cast<const std::byte*>(from), axis.stride * pixel_size,
+              reinterpret_cast<std::byte*>(target), depth, windows.size(), taps * c.inputs);
+  };
+  if (c.groups > 1 || axis.dilation > 1) {
+    for (int64_t tap = 0; tap < axis.taps; ++tap) copy(outputs.meet(axis.outputs_inside(tap)), tap, 1);
+    return;
+  }
+  const Interval whole = outputs.meet(axis.whole_windows());
+  copy(whole, 0, axis.taps);
+  outputs.for_each_outside(whole, [&](int64_t i) {
+    if (const Interval taps = axis.taps_inside(i); taps.size() > 0) copy({i, i + 1}, taps.begin, taps.size());
+  });
+}
+
 void gather_windows(const Convolution& c, const Bytes& x, int64_t group, Interval rows, uint8_t* to) {
   const Geometry& g = c.geometry;
-  const int64_t channels = c.inputs, pixel_size = c.in_channels();
-  const int64_t line_size = g.width.taps * channels, depth = depth_of(c);
-  const bool taps_adjoin = c.groups == 1 && g.width.dilation == 1;
+  const int64_t line_size = g.width.taps * c.inputs, depth = depth_of(c);
   g.for_each_run(rows, [&](const Pixel& at, int64_t, int64_t length) {
     const Interval d = g.depth.taps_inside(at.d), h = g.height.taps_inside(at.h);
-    for (int64_t i = at.w; i < at.w + length; ++i, to += depth) {
-      const Interval w = g.width.taps_inside(i);
-      if (d.size() * h.size() * w.size() < g.taps())
-        std::memset(to, x.zero_point, static_cast<size_t>(depth));
-      const int64_t taps_per_copy = taps_adjoin ? w.size() : 1;
-      for (int64_t plane = d.begin; plane < d.end; ++plane) {
-        for (int64_t row = h.begin; row < h.end; ++row) {
-          const int64_t line =
-              g.input_line(at.image, g.depth.source(at.d, plane), g.height.source(at.h, row));
-          for (int64_t tap = w.begin; tap < w.end; tap += taps_per_copy) {
-            std::memcpy(to + (plane * g.height.taps + row) * line_size + tap * channels,
-                        x.data + (line + g.width.source(i, tap)) * pixel_size + group * channels,
-                        static_cast<size_t>(taps_per_copy * channels));
-          }
-        }
+    const Interval outputs{at.w, at.w + length};
+    const bool has_all_lines = d.size() == g.depth.taps && h.size() == g.height.taps;
+    outputs.for_each_outside(has_all_lines ? g.width.whole_windows() : Interval(), [&](int64_t i) {
+      std::memset(to + (i - at.w) * depth, x.zero_point, static_cast<size_t>(depth));
+    });
+    for (int64_t plane = d.begin; plane < d.end; ++plane) {
+      for (int64_t row = h.begin; row < h.end; ++row) {
+        const int64_t line = g.input_line(at.image, g.depth.source(at.d, plane), g.height.source(at.h, row));
+        gather_line(c, x.data + line * c.in_channels() + group * c.inputs, outputs,
+                    to + (plane * g.height.taps + row) * line_size);
       }
     }
+    to += length * depth;
   });
 }
 

@@ -18,6 +18,14 @@ struct IntegerResult {
   bool scales_vary = false;  ///< Whether there is one for each column, or one for all.
   Epilogue epilogue;
   std::optional<Requantization> requantization;
+
+  /// A panel fills at most one line of each row of bytes, which is a pattern that the hardware misses.
+  [[gnu::always_inline]] void prefetch_bytes(Interval rows, int64_t column) const {
+    for (int64_t row = rows.begin; requantization && row < rows.end; ++row) {
+      __builtin_prefetch(static_cast<uint8_t*>(data) + row * stride + column, 1);
+      asm volatile("");  // Or GCC deletes the loop, as having no effect.
+    }
+  }
 };
 
 /// The most sums in one call of `store_sums`, with their padding, and the most columns.

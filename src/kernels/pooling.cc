@@ -86,7 +86,10 @@ HWY_INLINE void for_each_window(const Pooling& pooling, Interval outputs, Interv
           if constexpr (kGroup > 1) body.template operator()<kVectors>(window, tag, channel);
         }
       };
-      if constexpr (std::is_same_v<T, float>) {
+      if constexpr (sizeof(T) == 1 && lanes::kCount > 1) {
+        cover(hn::ScalableTag<T>());
+        cover(hn::CappedTag<T, 16>());
+      } else if constexpr (std::is_same_v<T, float>) {
         if constexpr (kGroup > 1) cover.template operator()<kGroup>(hn::ScalableTag<T>());
         if constexpr (lanes::kCount > 1) cover(hn::ScalableTag<T>());
         if constexpr (lanes::kCount > 4) cover(hn::CappedTag<T, 4>());
@@ -140,6 +143,19 @@ void max_values(const Pooling& pooling, Interval outputs, const T* x, T* y) {
                      y + window.output_offset + c + v * hn::Lanes(d));
         }
       });
+}
+
+template <class T>
+void max_bytes(const Pooling& pooling, Interval outputs, const T* x, T* y) {
+  const int64_t channels = pooling.channels;
+  for_each_window<T>(pooling, outputs, {0, channels},
+                     [=](const Window& window, auto d, int64_t c) EBB_LAMBDA {
+                       auto best = hn::Set(d, std::numeric_limits<T>::lowest());
+                       window.for_each([&](int64_t pixel) EBB_LAMBDA {
+                         best = hn::Max(best, hn::LoadU(d, x + window.image_offset + c + pixel * channels));
+                       });
+                       hn::StoreU(best, d, y + window.output_offset + c);
+                     });
 }
 
 template <class T>
@@ -264,6 +280,11 @@ void max_pool(const Pooling& pooling, const T* x, T* y, int64_t* indices) {
 }
 
 template <class T>
+void max_pool_bytes(const Pooling& pooling, const T* x, T* y) {
+  for_all_outputs(pooling, [&](Interval outputs) { EBB_DISPATCH(max_bytes<T>)(pooling, outputs, x, y); });
+}
+
+template <class T>
 void average_pool(const Pooling& pooling, const T* x, T* y) {
   for_all_outputs(pooling, [&](Interval outputs) { EBB_DISPATCH(average<T>)(pooling, outputs, x, y); });
 }
@@ -284,6 +305,8 @@ void average_pool_gradient(const Pooling& pooling, const T* dy, T* dx) {
 
 template void max_pool(const Pooling&, const float*, float*, int64_t*);
 template void max_pool(const Pooling&, const double*, double*, int64_t*);
+template void max_pool_bytes(const Pooling&, const uint8_t*, uint8_t*);
+template void max_pool_bytes(const Pooling&, const int8_t*, int8_t*);
 template void average_pool(const Pooling&, const float*, float*);
 template void average_pool(const Pooling&, const double*, double*);
 template void max_pool_gradient(const Pooling&, const float*, const float*, float*);

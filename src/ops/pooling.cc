@@ -6,6 +6,7 @@
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
 #include "ops/execute.h"
+#include "ops/integer_products.h"
 #include "ops/rules.h"
 
 namespace ebb {
@@ -88,6 +89,13 @@ void max_pool_kernel(const Call& call) {
   visit_real(call.in[0].dtype(), [&]<class T>() {
     kernels::max_pool(pooling, call.in[0].data<T>(), call.out[0].data<T>(), indices);
   });
+}
+
+void max_pool_bytes_kernel(const Call& call) {
+  const Tensor &x = call.in[0], &y = call.out[0];
+  const kernels::Pooling pooling = pooling_of(call.attrs.as<PoolAttrs>(), x, y);
+  x.dtype() == DType::kInt8 ? kernels::max_pool_bytes(pooling, x.data<int8_t>(), y.data<int8_t>())
+                            : kernels::max_pool_bytes(pooling, x.data<uint8_t>(), y.data<uint8_t>());
 }
 
 void average_pool_kernel(const Call& call) {
@@ -189,6 +197,14 @@ constexpr Operator kMaxPoolWithIndices = pool_operator({.name = "max_pool_with_i
                                                         .kernel = max_pool_kernel,
                                                         .gradient = max_pool_gradient,
                                                         .saves_inputs = positions(0)});
+
+constexpr Operator kMaxPoolBytes{.name = "max_pool_bytes",
+                                 .dtypes = kByteDTypes,
+                                 .shape = max_pool_shape,
+                                 .cost = pool_cost,
+                                 .kernel = max_pool_bytes_kernel,
+                                 .strides = channels_last_output,
+                                 .channels_last = kAllPositions};
 
 constexpr Operator kAveragePool = pool_operator({.name = "average_pool",
                                                  .shape = average_pool_shape,

@@ -25,6 +25,8 @@ struct PoolAttrs {
 };
 
 extern const Operator kMaxPool, kMaxPoolWithIndices, kAveragePool;
+/// A window that holds only padding gives the lowest byte. Only passes make it.
+extern const Operator kMaxPoolBytes;
 
 /// Padding never wins, and NaN always does. Integers of up to 32 bits are allowed.
 Tensor max_pool(const Tensor& x, IntList kernel, const Window& window, bool ceil_mode = false);

@@ -216,6 +216,58 @@ def test_values_that_are_not_finite_are_quantised_as_in_the_plain_graph():
     assert after_sums([SCALE, BIAS, QUANTIZE], bias=bias) == [CONV]
 
 
+@pytest.mark.parametrize("zero_point", [np.uint8(0), np.uint8(255), np.int8(-128), np.int8(127), np.int8(3)])
+@pytest.mark.parametrize("activation", [[], [("Clip", "low", "high")], [("HardSwish",)]])
+def test_wide_layers_are_quantised_as_in_the_plain_graph(zero_point, activation):
+    random = np.random.default_rng(0)
+    wide = {
+        "w": random_bytes(random, "int8", 150, 19, 3, 3),
+        "scale": np.float32(random.uniform(1e-6, 3e-5, (150, 1, 1))),
+        "bias": np.resize(np.float32([np.nan, np.inf, -np.inf, 1e30, 0, -1, 1]), (150, 1, 1)),
+    }
+    assert after_sums([SCALE, BIAS, *activation, QUANTIZE], yz=zero_point, **wide) == [CONV]
+
+
+def pooled_bytes(dtype, channels, pad=2, outputs=("y",), **changes):
+    """The operators left of a max pool between quantised images. With a pad of 1, no tap meets the image."""
+    x = random_bytes(np.random.default_rng(0), dtype, 2, channels, 9, 2)
+    window = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 3], "pads": [1, pad] * 2}
+    nodes = [
+        node("DequantizeLinear", ["x", "xs", "xz"], ["a"]),
+        node("MaxPool", ["a"], ["b"], **window),
+        node("QuantizeLinear", ["b", "ys", "yz"], ["y"]),
+    ]
+    scale, zero = np.float32(0.013), np.array(31, dtype)
+    weights = {"xs": scale, "xz": zero, "ys": scale, "yz": zero} | changes
+    data = small_model(nodes, {"x": (dtype, x.shape)}, outputs, weights).SerializeToString()
+    model, plain = ebb.load(data), ebb.load(data, optimize=False)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], plain.run({"x": x})["y"], strict=True)
+    return model._ops()
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("channels", [1, 19, 150])
+@pytest.mark.parametrize("pad", [1, 2])
+def test_max_pooling_stays_in_bytes(dtype, channels, pad):
+    assert pooled_bytes(dtype, channels, pad) == ["max_pool_bytes"]
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"ys": np.float32(0.0131)},
+        {"yz": np.uint8(32)},
+        {"yz": np.int8(31)},
+        {"xs": np.float32(-0.013), "ys": np.float32(-0.013)},
+        {"xs": np.float32(np.inf)},
+        {"xs": np.float32([0.013, 0.013, 0.02]), "xz": np.full(3, 31, "u1")},
+        {"outputs": ("y", "b")},
+    ],
+)
+def test_max_pooling_that_changes_the_bytes_is_done_in_floats(changes):
+    assert "max_pool" in pooled_bytes("uint8", 3, **changes)
+
+
 @pytest.mark.parametrize(
     ("steps", "options"),
     [

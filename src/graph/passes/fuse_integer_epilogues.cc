@@ -1,5 +1,5 @@
 // Has a convolution of bytes scale its sums, add a bias, activate and quantise again as it stores them, and
-// makes one operator of a quantised residual. Each step rounds as the operator that it replaces.
+// keeps residuals and max pooling in bytes. Each step rounds as the operator that it replaces.
 
 #include <cmath>
 
@@ -12,6 +12,7 @@
 #include "ops/copy.h"
 #include "ops/integer_convolution.h"
 #include "ops/integer_products.h"
+#include "ops/pooling.h"
 #include "ops/quantized_add.h"
 #include "ops/unary.h"
 
@@ -75,18 +76,19 @@ double strip(Tensor& x, const Operator& op, double otherwise) {
   return *number;
 }
 
+/// x / divisor must not be NaN.
+int32_t level_of(float x, const kernels::Requantization& q) {
+  return static_cast<int32_t>(
+      std::clamp<double>(double{std::nearbyint(x / q.divisor)} + q.zero_point, q.low, q.high));
+}
+
 /// Makes a ReLU or clamp before the requantisation a part of its own clamp, if division keeps the order.
 bool take_in(const kernels::Activation& activation, kernels::Requantization& q) {
   const bool is_relu = activation.kind == kernels::Activation::kRelu;
   const float low = is_relu ? 0 : activation.alpha, high = is_relu ? INFINITY : activation.beta;
   if (!(is_relu || activation.kind == kernels::Activation::kClamp) || !(low <= high)) return false;
   if (!(q.divisor > 0) || std::isinf(q.divisor)) return false;
-  const auto level = [q](float x) {
-    return static_cast<int32_t>(
-        std::clamp<double>(double{std::nearbyint(x / q.divisor)} + q.zero_point, q.low, q.high));
-  };
-  q.low = level(low);
-  q.high = level(high);
+  q = {q.divisor, q.zero_point, level_of(low, q), level_of(high, q)};
   return true;
 }
 
@@ -118,6 +120,18 @@ Tensors fuse_residual(Tensor sum, kernels::Requantization requantization, DType 
   return {apply(kQuantizedAdd, {a, b}, QuantizedAddAttrs{*of_a, *of_b, requantization, dtype})};
 }
 
+/// Max pooling of dequantised bytes, if quantising gives each byte back and keeps their order.
+Tensors fuse_pooling(const Node& pooling, const kernels::Requantization& q, DType dtype) {
+  Tensor x = pooling.inputs[0];
+  const auto how = x.dtype() == DType::kFloat32 ? strip_dequantization(x) : std::nullopt;
+  if (!how || x.dtype() != dtype || !(q.divisor > 0) || std::isinf(q.divisor)) return {};
+  for (int32_t count = 0, byte = is_unsigned(dtype) ? 0 : -128; count < 256; ++count, ++byte) {
+    const float value = (static_cast<float>(byte) - how->zero_point) * how->scale;
+    if (std::isnan(value) || level_of(value, q) != byte) return {};
+  }
+  return {apply(kMaxPoolBytes, {x}, pooling.attrs)};
+}
+
 /// A cast of clamp(round(x / divisor) + zero_point).
 Tensors fuse_quantization(const Node& cast) {
   const DType dtype = cast.outputs[0].dtype();
@@ -136,6 +150,7 @@ Tensors fuse_quantization(const Node& cast) {
   if (!is_byte(zero_point) || !is_byte(low) || !is_byte(high) || low > high) return {};
   kernels::Requantization requantization{static_cast<float>(divisor), static_cast<int32_t>(zero_point),
                                          static_cast<int32_t>(low), static_cast<int32_t>(high)};
+  if (const Node* pooling = fusible(x, kMaxPool)) return fuse_pooling(*pooling, requantization, dtype);
   Fusible convolution(x, DType::kFloat32);
   if (!convolution) return fuse_residual(x, requantization, dtype);
   if (take_in(convolution.attrs.activation, requantization)) convolution.attrs.activation = {};
