@@ -15,12 +15,12 @@ struct Interval {
   int64_t end = 0;
 
   int64_t size() const { return end - begin; }
-  /// What both hold.
+  /// The intersection.
   Interval meet(Interval other) const {
     const int64_t first = std::max(begin, other.begin);
     return {first, std::max(first, std::min(end, other.end))};
   }
-  /// Calls `body` on the integers that `other` lacks.
+  /// Calls `body` on the integers of this interval that `other` lacks.
   template <class Body>
   void for_each_outside(Interval other, const Body& body) const {
     const Interval gap = meet(other);

@@ -25,7 +25,7 @@ struct Pooling {
 /// `indices` may be null. A window that holds only padding gives minus infinity and index -1.
 template <class T>
 void max_pool(const Pooling& pooling, const T* x, T* y, int64_t* indices);
-/// For int8 or uint8. Such a window gives the lowest value.
+/// For int8 or uint8. A window that holds only padding gives the lowest value.
 template <class T>
 void max_pool_bytes(const Pooling& pooling, const T* x, T* y);
 template <class T>

@@ -30,8 +30,9 @@ class Requantizer {
   template <class Column>
   HWY_INLINE void store(int64_t rows, int64_t columns, const Column& column, uint8_t* to,
                         int64_t stride) const {
+    if (rows == 0) return;  // The first row is read ahead of the loop.
     int64_t first = 0;
-    for (; rows > 0 && first + kGroupSize <= columns; first += kGroupSize) {
+    for (; first + kGroupSize <= columns; first += kGroupSize) {
       const auto nth = [&](int v) EBB_LAMBDA { return column(first + v * lanes::kCount, lanes::Whole()); };
       const decltype(nth(0)) values[] = {nth(0), nth(1), nth(2), nth(3)};
       // The chain of steps is longer than a core looks ahead, so a row is divided while the last is packed.
