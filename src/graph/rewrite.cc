@@ -5,6 +5,8 @@
 #include "core/check.h"
 #include "core/symbolic.h"
 #include "graph/tracer.h"
+#include "ops/copy.h"
+#include "ops/elementwise.h"
 
 namespace ebb {
 namespace {
@@ -38,13 +40,18 @@ bool is_used(const Node& node) {
                      [](const Tensor& x) { return value_of(x)->uses > 0; });
 }
 
-// Takes back the uses made by `replaced`, and by the nodes that served it alone. Returns the one of them that
-// lies furthest back and computes something: the convolution, say, of a convolution and its activation.
+int prominence(const Node& node) {
+  if (node.op->view || node.constant || node.inputs.empty()) return 0;
+  return function_of(*node.op) || node.is(kCopy) ? 1 : 2;
+}
+
+// Takes back the uses made by `replaced`, and by the nodes that served it alone. Returns the most prominent
+// of them that lies furthest back: the convolution, say, between a dequantisation and an activation.
 const Node& release(const Node& replaced) {
   const Node* origin = &replaced;
   SmallVector<const Node*, 8> unused{&replaced};
   for (size_t i = 0; i < unused.size(); ++i) {
-    if (!unused[i]->op->view && !unused[i]->constant && !unused[i]->inputs.empty()) origin = unused[i];
+    if (prominence(*unused[i]) >= std::max(prominence(*origin), 1)) origin = unused[i];
     for (const Tensor& x : unused[i]->inputs) {
       Value* value = value_of(x);
       if (!value || --value->uses != 0 || !value->producer) continue;
