@@ -64,7 +64,12 @@ class Rewriter {
  public:
   Rewriter(Editor& editor, const Ranges* ranges) : editor_(editor), ranges_(ranges) {
     for (const std::string& name : ranges ? images_of(editor) : std::set<std::string>()) {
-      if (ranges->contains(name)) images_.insert(name);
+      if (ranges->contains(name)) images_.emplace(name, ranges->at(name));
+    }
+    // With its input's range, a max pool can stay in bytes.
+    for (const NodeProto& node : editor.graph().nodes) {
+      if (is(node, "MaxPool") && images_.contains(node.inputs[0]) && images_.contains(node.outputs[0]))
+        images_[node.outputs[0]] = images_[node.inputs[0]];
     }
   }
 
@@ -110,7 +115,7 @@ class Rewriter {
     Names& names = activations_[value];
     if (!names.empty()) return names;
     if (!ranges_) return names = editor_.add("DynamicQuantizeLinear", {source}, {}, {"", "", ""});
-    const auto [low, high] = ranges_->at(value);
+    const auto [low, high] = images_.contains(value) ? images_.at(value) : ranges_->at(value);
     const float scale = high - low > 1e-30F ? high / 255 - low / 255 : 1;
     names = {"", editor_.store(value + "_scale", Tensor::of<float>({scale}, {})),
              editor_.store(value + "_zero_point",
@@ -168,7 +173,7 @@ class Rewriter {
 
   Editor& editor_;
   const Ranges* ranges_;
-  std::set<std::string> images_;
+  Ranges images_;
   std::map<std::string, Names> activations_;
   std::map<std::string, std::string> rounded_;
   std::map<std::pair<std::string, bool>, Names> matrices_;

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto
 from onnx.helper import make_node as node
 
 import ebb
@@ -266,6 +267,27 @@ def test_max_pooling_stays_in_bytes(dtype, channels, pad):
 )
 def test_max_pooling_that_changes_the_bytes_is_done_in_floats(changes):
     assert "max_pool" in pooled_bytes("uint8", 3, **changes)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("pad", [1, 2])
+@pytest.mark.parametrize("through", [None, TensorProto.FLOAT, TensorProto.FLOAT16])
+def test_max_pooling_of_bare_bytes_needs_no_floats(dtype, pad, through):
+    x = random_bytes(np.random.default_rng(0), dtype, 2, 19, 9, 2)
+    window = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 3], "pads": [1, pad] * 2}
+    nodes = [node("MaxPool", ["x"], ["y"], **window)]
+    if through:  # A near miss: the result is of the other kind of byte.
+        other = TensorProto.UINT8 if dtype == "int8" else TensorProto.INT8
+        x &= 127
+        nodes = [
+            node("Cast", ["x"], ["a"], to=through),
+            node("MaxPool", ["a"], ["b"], **window),
+            node("Cast", ["b"], ["y"], to=other),
+        ]
+    data = small_model(nodes, {"x": (dtype, x.shape)}, ["y"]).SerializeToString()
+    model, plain = ebb.load(data), ebb.load(data, optimize=False)
+    np.testing.assert_array_equal(model.run({"x": x})["y"], plain.run({"x": x})["y"], strict=True)
+    assert (model._ops() == ["max_pool_bytes"]) == (through is None)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import torch
 from onnx import helper
 
 import ebb
-from small_models import small_model
+from small_models import saved, small_model
 
 
 def network(opset):
@@ -99,6 +99,28 @@ def test_a_mobile_block_stays_in_bytes(cli, tmp_path, opset):
     assert model._ops() == ["elementwise", *["integer_convolution"] * 3]
     expected = ebb.load(tmp_path / "model.onnx").run({"x": IMAGES})["y"]
     assert np.linalg.norm(model.run({"x": IMAGES})["y"] - expected) < 0.03 * np.linalg.norm(expected)
+
+
+def test_a_max_pool_stays_in_bytes_and_fused_nodes_keep_their_names(cli, tmp_path):
+    random, node = np.random.default_rng(0), helper.make_node
+    shapes = {"a": (8, 3, 3, 3), "b": (8, 8, 1, 1)}
+    weights = {name: random.standard_normal(shape, "f4") for name, shape in shapes.items()}
+    nodes = [
+        node("Conv", ["x", "a"], ["wide"], "first"),
+        node("MaxPool", ["wide"], ["narrow"], "pool", kernel_shape=[2, 2], strides=[2, 2]),
+        node("Conv", ["narrow", "b"], ["y"], "second"),
+    ]
+    source = saved(small_model(nodes, {"x": ("f4", [1, 3, 6, 6])}, weights=weights), tmp_path)
+    np.savez(tmp_path / "data.npz", x=IMAGES)
+    cli("quantize", source, "--data", "data.npz", "--output", "int8.onnx", cwd=tmp_path)
+    model = ebb.load(tmp_path / "int8.onnx")
+    assert [(x["name"], x["op"]) for x in model.cost()["nodes"]][1:] == [
+        ("first", "integer_convolution"),
+        ("pool", "max_pool_bytes"),
+        ("second", "integer_convolution"),
+    ]
+    expected = ebb.load(source).run({"x": IMAGES[:1]})["y"]
+    assert np.linalg.norm(model.run({"x": IMAGES[:1]})["y"] - expected) < 0.03 * np.linalg.norm(expected)
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,16 @@ Tensors fuse_residual(Tensor sum, kernels::Requantization requantization, DType 
   return {apply(kQuantizedAdd, {a, b}, QuantizedAddAttrs{*of_a, *of_b, requantization, dtype})};
 }
 
-/// Max pooling of dequantised bytes, if quantising gives each byte back and keeps their order.
+/// Max pooling of bytes that were only cast to floats, and are cast back.
+Tensors fuse_plain_pooling(const Node& pooling, DType dtype) {
+  const Node* conversion = produced_by(pooling.inputs[0], kCopy);
+  if (!conversion || conversion->inputs[0].dtype() != dtype) return {};
+  if (pooling.inputs[0].dtype() != DType::kFloat32) return {};
+  return {apply(kMaxPoolBytes, {conversion->inputs[0]}, pooling.attrs)};
+}
+
+/// Max pooling of dequantised bytes, if quantising gives each byte back. A positive divisor keeps their
+/// order, and turns the minus infinity of a window of padding into the lowest byte.
 Tensors fuse_pooling(const Node& pooling, const kernels::Requantization& q, DType dtype) {
   Tensor x = pooling.inputs[0];
   const auto how = x.dtype() == DType::kFloat32 ? strip_dequantization(x) : std::nullopt;
@@ -132,10 +141,12 @@ Tensors fuse_pooling(const Node& pooling, const kernels::Requantization& q, DTyp
   return {apply(kMaxPoolBytes, {x}, pooling.attrs)};
 }
 
-/// A cast of clamp(round(x / divisor) + zero_point).
+/// A cast to bytes, usually of clamp(round(x / divisor) + zero_point).
 Tensors fuse_quantization(const Node& cast) {
   const DType dtype = cast.outputs[0].dtype();
-  const Node* clamping = kByteDTypes.contains(dtype) ? fusible(cast.inputs[0], kClamp) : nullptr;
+  if (!kByteDTypes.contains(dtype)) return {};
+  if (const Node* pooling = fusible(cast.inputs[0], kMaxPool)) return fuse_plain_pooling(*pooling, dtype);
+  const Node* clamping = fusible(cast.inputs[0], kClamp);
   if (!clamping) return {};
   Tensor x = clamping->inputs[0];
   const double zero_point = strip(x, kAdd, 0);
