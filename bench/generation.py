@@ -16,6 +16,7 @@ from bench import models, timing
 from examples.text_generation.generate import generate
 
 PROMPT, TOKENS = list(range(1000, 1008)), 24
+REQUESTS = 500
 
 # The peak is measured from after the imports.
 FIRST_ANSWER = """
@@ -85,16 +86,23 @@ def generation(threads: int) -> str:
 
 
 def random_lengths(threads: int) -> str:
-    """Each length is run for the first time, and at once again."""
-    model, totals = ebb.load(models.path("minilm"), threads), np.zeros(2)
+    """Each request of a stream is at once run again, which is as warm as a run can be."""
+    model = ebb.load(models.path("minilm"), threads)
     model.run(models.feeds("minilm", length=129))
-    for length in np.random.default_rng(0).permutation(np.arange(8, 129)):
+    lengths = np.random.default_rng(0).integers(8, 129, REQUESTS)
+    seconds = np.zeros((REQUESTS, 2))
+    for request, length in enumerate(lengths):
         feeds = models.feeds("minilm", length=length)
         for turn in range(2):
             start = time.perf_counter()
             model.run(feeds)
-            totals[turn] += time.perf_counter() - start
-    return f"MiniLM, lengths 8 to 128 in random order: {totals[0] / totals[1]:.3f} times as long as warm"
+            seconds[request, turn] = time.perf_counter() - start
+    first_of_a_length = np.unique(lengths, return_index=True)[1]
+    whole, new = (np.divide(*part.sum(0)) for part in (seconds, seconds[first_of_a_length]))
+    return (
+        f"MiniLM, {REQUESTS} random lengths from 8 to 128: {whole:.3f} times as long as warm, "
+        f"and {new:.3f} times for those that were new"
+    )
 
 
 def first_answer(name: str, threads: int) -> str:

@@ -21,6 +21,26 @@ constexpr Operator kAppend{.name = "append",
                            .kernel = [](const Call& call) { copy_elements(call.in[0], call.out[0]); },
                            .pure = false};
 
+// The last run has pushed the graph out of the cache, and a weight lies four pointers away from its node. So
+// each link of that chain is fetched one node before it is followed.
+void prefetch(List<const Node*> ahead) {
+  if (ahead.size() <= 5) return;
+  __builtin_prefetch(&ahead[5]->op);
+  __builtin_prefetch(&ahead[5]->attrs);
+  for (const auto operands : {&Node::inputs, &Node::outputs}) {
+    __builtin_prefetch((ahead[4]->*operands).data());
+    for (const Tensor& x : ahead[3]->*operands) {
+      if (x) __builtin_prefetch(&x.impl().proxy);
+    }
+    for (const Tensor& x : ahead[2]->*operands) {
+      if (x) __builtin_prefetch(x.impl().proxy.get());
+    }
+  }
+  for (const Tensor& x : ahead[1]->inputs) {
+    if (const Value* value = value_of(x)) __builtin_prefetch(&value->weight);
+  }
+}
+
 // Executes nodes on tensors that have no memory yet, and notes the kernel calls.
 class Planner final : public Executor {
  public:
@@ -32,7 +52,10 @@ class Planner final : public Executor {
 
   Plan run(TensorList actual) && {
     for (size_t i = 0; i < actual.size(); ++i) add_input(stage_.inputs[i], actual[i]);
-    for (const Node* node : stage_.nodes) blaming(node, [&] { add_node(*node); });
+    for (List<const Node*> rest = stage_.nodes; !rest.empty(); rest = rest.subspan(1)) {
+      prefetch(rest);
+      blaming(rest[0], [&] { add_node(*rest[0]); });
+    }
     node_ = nullptr;
     for (const Tensor& output : stage_.outputs) add_output(look_up(output));
     return std::move(plan_);

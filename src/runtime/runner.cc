@@ -11,6 +11,11 @@ namespace {
 constexpr size_t kCachedSteps = 16384;
 constexpr size_t kCachedPlans = 256;
 
+size_t hash_of(const std::vector<int64_t>& key) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]});
+}
+
 bool overlap(const Tensor& a, const Tensor& b) {
   const auto extent = [](const Tensor& x) {
     std::pair<const std::byte*, const std::byte*> range{x.bytes(), x.bytes() + item_size(x.dtype())};
@@ -120,12 +125,13 @@ const Plan* Runner::find_plan(size_t phase, TensorList inputs, const Bindings& b
     if (bound == bindings.end()) fail("the size {} follows from no input", quote(symbol));
     key_.push_back(bound->second.value());
   }
-  std::list<Cached>& plans = plans_[phase];
-  const auto found =
-      std::find_if(plans.begin(), plans.end(), [&](const Cached& plan) { return plan.key == key_; });
+  std::vector<Entry>& plans = plans_[phase];
+  const auto found = std::ranges::find_if(plans, [&, hash = hash_of(key_)](const Entry& entry) {
+    return entry.first == hash && entry.second->key == key_;
+  });
   if (found == plans.end()) return nullptr;
-  plans.splice(plans.begin(), plans, found);
-  return &found->plan;
+  std::rotate(plans.begin(), found, found + 1);
+  return &plans.front().second->plan;
 }
 
 const Plan& Runner::add_plan(size_t phase, TensorList inputs, const Bindings& bindings) {
@@ -135,11 +141,12 @@ const Plan& Runner::add_plan(size_t phase, TensorList inputs, const Bindings& bi
     arena_ = nullptr;  // So that the old and the new are never both resident.
     arena_ = allocate_lasting_storage(plan.arena_bytes);
   }
-  std::list<Cached>& plans = plans_[phase];
+  std::vector<Entry>& plans = plans_[phase];
   const size_t room =
       std::clamp<size_t>(kCachedSteps / plans_.size() / (plan.steps.size() + 1), 2, kCachedPlans);
   while (plans.size() >= room) plans.pop_back();
-  return plans.emplace_front(Cached{key_, std::move(plan)}).plan;
+  return plans.emplace(plans.begin(), hash_of(key_), std::make_unique<Cached>(key_, std::move(plan)))
+      ->second->plan;
 }
 
 void Runner::check_supplied(const Plan& plan, TensorList inputs, TensorList outputs) const {

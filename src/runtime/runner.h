@@ -1,7 +1,5 @@
 #pragma once
 
-#include <list>
-
 #include "runtime/program.h"
 
 namespace ebb {
@@ -40,6 +38,8 @@ class Runner {
     std::vector<int64_t> key;
     Plan plan;
   };
+  /// A search reads only hashes, which lie side by side.
+  using Entry = std::pair<size_t, std::unique_ptr<Cached>>;
 
   const Plan* find_plan(size_t phase, TensorList inputs, const Bindings& bindings);
   const Plan& add_plan(size_t phase, TensorList inputs, const Bindings& bindings);
@@ -50,7 +50,7 @@ class Runner {
                   const OutputSupplier* supply);
 
   const Program& program_;
-  std::vector<std::list<Cached>> plans_;  ///< By phase, the latest used first.
+  std::vector<std::vector<Entry>> plans_;  ///< By phase, the latest used first.
   std::shared_ptr<detail::Storage> arena_;
   // Kept between runs for their capacity.
   std::vector<int64_t> key_;
