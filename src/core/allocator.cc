@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <sys/mman.h>
 
+#include <chrono>
 #include <map>
 #include <set>
 
@@ -42,6 +43,21 @@ std::byte* map_pages(int64_t bytes) {
   madvise(start + skip, bytes, MADV_HUGEPAGE);
 #endif
   return start + skip;
+}
+
+// A huge page can be slow to come: the kernel compacts memory for it, or a virtual machine has given it back
+// to its host. Then the rest is made of small pages, which the kernel merges later, in the background.
+void make_resident([[maybe_unused]] std::byte* start, [[maybe_unused]] int64_t bytes) {
+#ifdef MADV_POPULATE_WRITE
+  using std::chrono::milliseconds, std::chrono::steady_clock;
+  auto deadline = steady_clock::now() + milliseconds(8);
+  for (; bytes >= kHugePage && steady_clock::now() < deadline; start += kHugePage, bytes -= kHugePage) {
+    *static_cast<volatile std::byte*>(start) = {};
+    deadline += milliseconds(1);  // What small pages would take.
+  }
+  for (const int advice : {MADV_NOHUGEPAGE, MADV_POPULATE_WRITE, MADV_HUGEPAGE})
+    madvise(start, bytes, advice);
+#endif
 }
 
 // Best fit with coalescing, in large mapped segments. Resident memory follows the high-water mark of what is
@@ -205,6 +221,12 @@ std::shared_ptr<detail::Storage> allocate_storage(int64_t bytes) {
 std::shared_ptr<detail::Storage> allocate_lasting_storage(int64_t bytes) {
   if (kSanitized || bytes < kLarge) return std::make_shared<SmallStorage>(bytes);
   return std::make_shared<MappedStorage>(bytes);
+}
+
+std::shared_ptr<detail::Storage> allocate_resident_storage(int64_t bytes) {
+  auto storage = allocate_lasting_storage(bytes);
+  if (!kSanitized && bytes >= kHugePage) make_resident(storage->data, bytes);
+  return storage;
 }
 
 void release_memory() {

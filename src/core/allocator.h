@@ -15,5 +15,7 @@ std::shared_ptr<detail::Storage> allocate_storage(int64_t bytes);
 
 /// Memory for weights and arenas: on huge pages where possible, and returned to the system when freed.
 std::shared_ptr<detail::Storage> allocate_lasting_storage(int64_t bytes);
+/// The same, for memory that is about to be filled: its pages are fetched at once, in the quickest way.
+std::shared_ptr<detail::Storage> allocate_resident_storage(int64_t bytes);
 
 }  // namespace ebb

@@ -64,8 +64,8 @@ Weights::Weights(const Graph& graph) {
 }
 
 void Weights::load() {
-  memory_ = allocate_lasting_storage(bytes_);
-  const auto arena = allocate_lasting_storage(loading_bytes_);
+  memory_ = allocate_resident_storage(bytes_);
+  const auto arena = allocate_resident_storage(loading_bytes_);
   std::vector<std::byte*> places;
   std::byte* next = memory_->data;
   for (const size_t index : plan_.results) {
