@@ -23,6 +23,10 @@ struct Scales {
   hn::Vec<DI> addend;
   V scale, bias;
 
+  // Spelled out, since GCC does not compile an implicit constructor for the target.
+  HWY_INLINE Scales() {}  // NOLINT(modernize-use-equals-default)
+  HWY_INLINE Scales(hn::Vec<DI> addend, V scale, V bias) : addend(addend), scale(scale), bias(bias) {}
+
   HWY_INLINE hn::Vec<DI> integers(const int32_t* sums) const { return hn::LoadU(DI(), sums) + addend; }
   HWY_INLINE V floats(const int32_t* sums) const { return hn::ConvertTo(D(), integers(sums)) * scale + bias; }
 };
