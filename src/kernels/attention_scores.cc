@@ -63,7 +63,7 @@ HWY_INLINE float mask_row(const Attention& problem, const ScoreBlock& block, int
     hn::StoreU(score, D(), row + j);
     largest = hn::Max(largest, score);
   });
-  return hn::GetLane(hn::MaxOfLanes(D(), largest));
+  return lanes::largest(largest);
 }
 
 }  // namespace

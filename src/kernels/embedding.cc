@@ -176,8 +176,8 @@ void store_bytes(const float* values, int64_t width, const float* chances, std::
     high = hn::Max(high, access.pad(x, -HUGE_VALF));
     poison = hn::MulAdd(x, splat(0), poison);
   });
-  const float least = width > 0 ? hn::GetLane(hn::MinOfLanes(lanes::Tag(), low)) : 0;
-  const float most = width > 0 ? hn::GetLane(hn::MaxOfLanes(lanes::Tag(), high)) : 0;
+  const float least = width > 0 ? lanes::smallest(low) : 0;
+  const float most = width > 0 ? lanes::largest(high) : 0;
   const RowRange range{(most - least) / 255 + lanes::sum(poison), least};
   std::memcpy(row + width, &range, sizeof(range));
   if (!std::isnormal(range.scale)) {

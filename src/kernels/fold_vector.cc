@@ -47,7 +47,7 @@ struct Folder {
     const Floats best =
         lanes::fold(0, length, kIdentity, terms, [](auto a, auto b) EBB_LAMBDA { return join(a, b); });
     if (!hn::AllFalse(d, hn::IsNaN(best))) return std::numeric_limits<double>::quiet_NaN();
-    return hn::GetLane(kKind == Fold::kMax ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best));
+    return kKind == Fold::kMax ? lanes::largest(best) : lanes::smallest(best);
   }
 
   /// Each output's elements are adjacent.

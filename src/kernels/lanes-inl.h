@@ -8,6 +8,7 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
 #include <cstdint>
 
 /// For a lambda in a kernel: compiled for the target, and inlined, since vectors pass through it.
@@ -25,6 +26,15 @@ inline constexpr int64_t kCount = HWY_LANES(float);
 
 HWY_INLINE Floats splat(float value) { return hn::Set(Tag(), value); }
 HWY_INLINE float sum(Floats v) { return hn::GetLane(hn::SumOfLanes(Tag(), v)); }
+
+// Highway's emulated reductions start from a finite number, and so lose an infinity.
+#if HWY_TARGET == HWY_EMU128
+HWY_INLINE float largest(Floats v) { return *std::max_element(v.raw, v.raw + kCount); }
+HWY_INLINE float smallest(Floats v) { return *std::min_element(v.raw, v.raw + kCount); }
+#else
+HWY_INLINE float largest(Floats v) { return hn::GetLane(hn::MaxOfLanes(Tag(), v)); }
+HWY_INLINE float smallest(Floats v) { return hn::GetLane(hn::MinOfLanes(Tag(), v)); }
+#endif
 
 /// Access to a whole vector.
 struct Whole {

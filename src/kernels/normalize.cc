@@ -36,7 +36,7 @@ struct OneLine {
   template <class Term>
   HWY_INLINE Floats max(const Term& term) const {
     const auto larger = [](auto a, auto b) EBB_LAMBDA { return hn::Max(a, b); };
-    return hn::MaxOfLanes(lanes::Tag(), lanes::fold(0, length, -math::kInfinity, term, larger));
+    return lanes::splat(lanes::largest(lanes::fold(0, length, -math::kInfinity, term, larger)));
   }
 
   int64_t length;

@@ -33,7 +33,7 @@ std::pair<float, float> reach(const float* x, int64_t count) {
     has_nan = hn::Or(has_nan, hn::IsNaN(value));
   });
   if (!hn::AllFalse(Tag(), has_nan)) return {NAN, NAN};
-  return {-hn::GetLane(hn::MinOfLanes(Tag(), least)), hn::GetLane(hn::MaxOfLanes(Tag(), most))};
+  return {-lanes::smallest(least), lanes::largest(most)};
 }
 
 void quantize(const float* x, int64_t count, Quantization quantization, uint8_t* bytes) {
