@@ -17,7 +17,9 @@ constexpr int kMostSteps = 300;
 void refuse_long_plans(Program& program) {
   program.admit = [within_memory = program.admit](const Plan& plan) {
     within_memory(plan);
-    for (const Step& step : plan.steps) require(Work(cost_of(step)).flops <= kMostFlops, "too long a run");
+    for (const Step& step : plan.steps) {
+      require(Work(*step.op, step.attrs, cost_of(step)).flops <= kMostFlops, "too long a run");
+    }
   };
 }
 

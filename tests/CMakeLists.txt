@@ -37,3 +37,10 @@ if(EBB_BUILD_PYTHON AND NOT EBB_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   find_package(Python REQUIRED COMPONENTS Interpreter)
   add_test_per_instruction_set(python ${Python_EXECUTABLE} -m pytest -q -m kernels)
 endif()
+
+# The fuzzers are linked only on request. Compiling them here keeps them in step with the headers.
+file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/fuzz/*.cc)
+list(FILTER sources EXCLUDE REGEX /harness.cc$)  # It needs the sanitizer's headers.
+add_library(fuzz_sources OBJECT ${sources})
+target_include_directories(fuzz_sources SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+target_link_libraries(fuzz_sources PRIVATE ebb_internal)
