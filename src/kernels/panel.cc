@@ -54,10 +54,31 @@ HWY_INLINE void multiply(Tile<kRows, kVectors>& tile, const PanelProduct& p, int
   }
 }
 
+// Rows of A that are at most a cache line long and further apart than that, as in a piece of a split. The CPU
+// does not fetch them ahead, and a tile has too little arithmetic to hide the wait.
+bool has_scattered_rows(const PanelProduct& p) {
+  constexpr int64_t kLineFloats = kLineBytes / sizeof(float);
+  constexpr int64_t kCachedFloats = 32 << 10;  // A shorter span is likely to be in the cache.
+  return !p.a_rows && p.depth > 0 && p.depth <= kLineFloats && p.a.row_stride > kLineFloats &&
+         p.rows * p.a.row_stride > kCachedFloats;
+}
+
+template <int kRows>
+HWY_INLINE void prefetch_rows(const PanelProduct& p, int64_t row) {
+  EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
+    __builtin_prefetch(p.a.from(row + r, 0).data);
+    __builtin_prefetch(p.a.from(row + r, p.depth - 1).data);
+  }
+}
+
 template <int kRows, int kVectors>
 void multiply_tiles(const PanelProduct& p, int64_t row, int64_t count, PanelPrefetcher<kVectors>& shared) {
   PanelPrefetcher<kVectors> prefetcher = shared;
+  constexpr int64_t kTilesAhead = 4;
+  const bool is_scattered = has_scattered_rows(p);
   for (; count > 0; --count, row += kRows) {
+    // Never past the end, where fetching from an unmapped page costs a walk of the page tables each time.
+    if (is_scattered && count > kTilesAhead) prefetch_rows<kRows>(p, row + kTilesAhead * kRows);
     Tile<kRows, kVectors> tile;
     tile.start(p, row);
     if (p.upcoming_size > 0) {

@@ -193,6 +193,29 @@ TEST_F(GemmTest, RowsOfACanBeGathered) {
   }
 }
 
+TEST_F(GemmTest, ShortRowsFarApartGiveWhatAdjacentOnesDo) {
+  constexpr int64_t kRows = 701, kColumns = 9, kStride = 300;
+  for (const int64_t depth : {1, 4, 16}) {
+    const Floats a = noise((kRows - 1) * kStride + depth), b = noise(depth * kColumns);
+    Floats adjacent(kRows * depth);
+    for (int64_t n = 0; n < kRows * depth; ++n) adjacent[n] = a[n / depth * kStride + n % depth];
+    const auto times_b = [&](Matrix left) {
+      Floats c(kRows * kColumns);
+      const Gemm g{.rows = kRows,
+                   .columns = kColumns,
+                   .depth = depth,
+                   .a = left,
+                   .b = {b.data(), kColumns},
+                   .c = c.data(),
+                   .c_stride = kColumns};
+      Floats scratch(gemm_scratch_bytes(g) / sizeof(float));
+      gemm(g, reinterpret_cast<std::byte*>(scratch.data()));
+      return c;
+    };
+    EXPECT_EQ(times_b({a.data(), kStride}), times_b({adjacent.data(), depth})) << depth;
+  }
+}
+
 // Pairs lose digits where large elements of A meet only small ones of B, so they must stand aside there.
 class PairedTest : public GemmTest {
  protected:
