@@ -9,6 +9,8 @@ target_compile_options(ebb_objects PRIVATE -ffunction-sections -fdata-sections -
 # Highway builds every kernel for the baseline, AVX2, AVX-512 and NEON, and for nothing else.
 target_compile_definitions(ebb_objects PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
+# Clang's emulated vectors would make the kernels half as large again, so its baseline is scalar, like GCC 12's.
+target_compile_definitions(ebb_objects PRIVATE $<$<CXX_COMPILER_ID:Clang>:HWY_BROKEN_EMU128=1>)
 set_property(SOURCE src/core/version.cc PROPERTY COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
 # The importer's converters are much code that runs little.
 file(GLOB converters CONFIGURE_DEPENDS src/formats/onnx/operators/*.cc)

@@ -52,6 +52,8 @@ def test_the_shared_library_exports_only_what_the_headers_name(prefix):
     declared = {word for path in prefix.rglob("*.h") for word in re.findall(r"\w+", path.read_text())}
     (library,) = prefix.glob("lib*/libebb.so")
     symbols = output_of("nm", "--dynamic", "--defined-only", "--demangle", "--just-symbols", library)
+    # An older nm cannot demangle Clang's names for operator templates with constraints.
+    symbols = re.sub(r"^_ZN3ebb[a-z][a-zA-Z]I\w+$", "ebb::operator", symbols, flags=re.MULTILINE)
     names = [re.search(r"\bebb(_\w+|::[\w:~]+)", symbol) for symbol in symbols.splitlines()]
     assert len(names) > 500
     assert all(names)

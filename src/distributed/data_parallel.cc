@@ -17,6 +17,8 @@
 namespace ebb::nn::parallel {
 namespace {
 
+constexpr int64_t kNoOrder = -1;
+
 using namespace distributed;
 
 // What a rank has for a parameter. The largest over the ranks decides how it is reduced.
@@ -128,7 +130,6 @@ class DistributedDataParallel::Impl {
 
  private:
   enum Activity : uint8_t { kFinished, kAccumulating, kSyncing };
-  static constexpr int64_t kNoOrder = -1;
 
   void broadcast_module(int source) const {
     broadcast_all(module_->named_parameters(), source);
