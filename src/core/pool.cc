@@ -25,20 +25,6 @@ using Clock = std::chrono::steady_clock;
 
 thread_local bool inside_job = false;
 
-// Waking a thread takes longer than most operators do, so one that runs out of work stays awake for a while:
-// long enough to bridge the serial stretches of a model, and short next to a scheduler's time slice.
-std::chrono::microseconds spin_time() {
-  return once([] {
-    const char* variable = std::getenv("EBB_SPIN_US");
-    const std::string_view text = variable && *variable ? variable : "200";
-    uint16_t count = 0;
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
-    if (error != std::errc() || end != text.data() + text.size())
-      fail("EBB_SPIN_US: expected microseconds from 0 to 65535, found {}", quote(text));
-    return std::chrono::microseconds(count);
-  });
-}
-
 void pause() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
@@ -47,10 +33,10 @@ void pause() {
 #endif
 }
 
-// Returns false if `ready` is still false after `spin_time`.
-bool spin_until(FunctionRef<bool()> ready) {
+// Returns false if `ready` is still false after `spin`.
+bool spin_until(FunctionRef<bool()> ready, SpinTime spin) {
   if (ready()) return true;
-  for (const auto deadline = Clock::now() + spin_time(); Clock::now() < deadline;) {
+  for (const auto deadline = Clock::now() + spin; Clock::now() < deadline;) {
     for (int i = 0; i < 32; ++i) {
       if (ready()) return true;
       pause();
@@ -67,6 +53,20 @@ void futex(std::atomic<uint32_t>* word, int operation, uint32_t value) {
 
 }  // namespace
 
+// Waking a thread takes longer than most operators do, so one that runs out of work stays awake for a while:
+// long enough to bridge the serial stretches of a model, and short next to a scheduler's time slice.
+SpinTime longest_spin() {
+  return once([] {
+    const char* variable = std::getenv("EBB_SPIN_US");
+    const std::string_view text = variable && *variable ? variable : "200";
+    uint16_t count = 0;
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+    if (error != std::errc() || end != text.data() + text.size())
+      fail("EBB_SPIN_US: expected microseconds from 0 to 65535, found {}", quote(text));
+    return SpinTime(count);
+  });
+}
+
 void Signal::remove() {
   if (word_.fetch_sub(1) & kAsleep) futex(&word_, FUTEX_WAKE_PRIVATE, 1);
 }
@@ -75,9 +75,9 @@ void Signal::wake() {
   if ((word_.load() & kAsleep) && (word_.fetch_and(~kAsleep) & kAsleep)) futex(&word_, FUTEX_WAKE_PRIVATE, 1);
 }
 
-void Signal::await(FunctionRef<bool()> ready) {
+void Signal::await(FunctionRef<bool()> ready, SpinTime spin) {
   // After any wake-up it spins again: an offer that a worker has missed means that more are coming.
-  while (!spin_until(ready)) {
+  while (!spin_until(ready, std::min(spin, longest_spin()))) {
     const uint32_t word = word_.fetch_or(kAsleep) | kAsleep;
     if (!ready()) futex(&word_, FUTEX_WAIT_PRIVATE, word);
     word_.fetch_and(~kAsleep);
@@ -175,7 +175,7 @@ using Pool = std::array<Worker, kMaxThreads - 1>;
 Pool& pool() {
   static constinit Pool workers;
   once([] {
-    spin_time();  // A bad setting fails here, where there is a caller to tell.
+    longest_spin();  // A bad setting fails here, where there is a caller to tell.
     // Registering twice would do no harm.
     return pthread_atfork(nullptr, nullptr, [] { std::construct_at(&workers); }) == 0;
   });
@@ -192,14 +192,14 @@ Job::Job(int threads)
       thread_count_(thread_count()),
       float_modes_(FloatModes::current()) {}
 
-void Job::run(int helpers) {
+void Job::run(int helpers, SpinTime spin) {
   hire(helpers);
   inside_job = true;
   do {
     if (needs_caller_) needs_caller_ = false;
     work_or_fail(0);
     withdraw_offers();
-    helpers_.await([&] { return helpers_.count() == 0 || needs_caller_; });
+    helpers_.await([&] { return helpers_.count() == 0 || needs_caller_; }, spin);
   } while (helpers_.count() > 0);
   inside_job = false;
   if (error_) std::rethrow_exception(error_);

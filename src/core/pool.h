@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <exception>
 
@@ -11,6 +12,12 @@ namespace ebb {
 
 inline constexpr int kMaxThreads = 256;
 
+/// How long a thread that has to wait stays awake before it sleeps.
+using SpinTime = std::chrono::microseconds;
+
+/// No thread spins for longer. Throws if EBB_SPIN_US, which sets it, is malformed.
+SpinTime longest_spin();
+
 /// A count that one thread can sleep on. It takes no lock, so a fork cannot catch it half-way.
 class Signal {
  public:
@@ -20,8 +27,9 @@ class Signal {
   /// Also wakes the sleeper, who may destroy the signal at once.
   void remove();
 
-  /// Returns once `ready` holds. Whoever makes it hold calls `wake` or `remove` afterwards.
-  void await(FunctionRef<bool()> ready);
+  /// Returns once `ready` holds, and sleeps if that takes longer than `spin` or `longest_spin()`. Whoever
+  /// makes it hold calls `wake` or `remove` afterwards.
+  void await(FunctionRef<bool()> ready, SpinTime spin = SpinTime::max());
   void wake();
 
  private:
@@ -38,7 +46,8 @@ class Job {
   static int threads_on_offer();
 
   /// Works on the job with up to `helpers` others at first. Rethrows the first exception, once all have left.
-  void run(int helpers);
+  /// `spin` is the caller's, when it has to wait for the others.
+  void run(int helpers, SpinTime spin = SpinTime::max());
 
  protected:
   explicit Job(int threads);

@@ -4,6 +4,10 @@
 
 namespace ebb {
 
+// A loop's threads end together, but a task can outlast the others by any time. So a caller that has run out
+// of tasks stays awake no longer than it would take to sleep and be woken.
+constexpr SpinTime kSleepAndWake(10);
+
 class TaskGraph::Run final : public Job {
  public:
   Run(const TaskGraph& graph, int threads, FunctionRef<void(size_t)> body)
@@ -61,7 +65,7 @@ size_t TaskGraph::add(List<size_t> parents) {
 
 void TaskGraph::run(FunctionRef<void(size_t)> body) const {
   if (const int threads = Job::threads_on_offer(); threads > 1)
-    return Run(*this, threads, body).run(roots_ - 1);
+    return Run(*this, threads, body).run(roots_ - 1, kSleepAndWake);
   for (size_t task = 0; task < size(); ++task) body(task);
 }
 

@@ -12,6 +12,7 @@
 
 #include "core/check.h"
 #include "core/cpu.h"
+#include "core/sleeping.h"
 #include "errors.h"
 
 namespace ebb {
@@ -72,16 +73,15 @@ TEST(Parallel, RethrowsAndGoesOn) {
 
 TEST(Parallel, IdleWorkersSleep) {
   meet();
-  const auto all_asleep = [] {
-    for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
-      std::string id, name, state;
-      std::ifstream(task.path() / "stat") >> id >> name >> state;
-      if (name == "(ebb-worker)" && state != "S") return false;
-    }
-    return true;
-  };
-  for (int tries = 0; tries < 1000 && !all_asleep(); ++tries) usleep(10'000);
-  EXPECT_TRUE(all_asleep());
+  int workers = 0;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string name;
+    std::ifstream(task.path() / "comm") >> name;
+    if (name != "ebb-worker") continue;
+    ++workers;
+    EXPECT_TRUE(falls_asleep(std::stoi(task.path().filename())));
+  }
+  EXPECT_GT(workers, 0);
 }
 
 #ifndef __SANITIZE_THREAD__  // ThreadSanitizer cannot start threads after a fork.

@@ -9,6 +9,7 @@
 
 #include "core/check.h"
 #include "core/parallel.h"
+#include "core/sleeping.h"
 #include "errors.h"
 
 namespace ebb {
@@ -63,6 +64,29 @@ TEST(Tasks, StartWhileUnrelatedOnesAreRunning) {
     ++ended;
   });
   EXPECT_EQ(ended, 4);
+}
+
+// One task lasts until the thread that ended the other sleeps, with their child still to come.
+TEST(Tasks, LetAThreadWithNothingToDoSleep) {
+  for (const bool caller_ends_first : {false, true}) {
+    TaskGraph graph;
+    graph.add({graph.add({}), graph.add({})});
+    const ThreadLimit limit(2);
+    const pid_t caller = gettid();
+    std::latch both(2);
+    std::atomic<pid_t> idle = 0;
+    graph.run([&](size_t task) {
+      if (task == 2) return;
+      both.arrive_and_wait();
+      if ((gettid() == caller) == caller_ends_first) {
+        idle = gettid();
+        idle.notify_one();
+      } else {
+        idle.wait(0);
+        EXPECT_TRUE(falls_asleep(idle));
+      }
+    });
+  }
 }
 
 // Whichever thread has run dry and gone to sleep, a later fork brings it back.
