@@ -4,6 +4,7 @@
 #include "core/cpu.h"
 #include "core/float_modes.h"
 #include "core/parallel.h"
+#include "core/pool.h"
 #include "core/spelling.h"
 #include "runtime/footprint.h"
 #include "runtime/runner.h"
@@ -39,6 +40,7 @@ std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions&
           options.memory_limit);
   require(options.precision == Precision::kFloat32 || options.optimize,
           "precision: bf16 needs optimisation, since a graph run as written keeps its own precision");
+  longest_spin();  // A bad setting fails here, and is not blamed on the first node that uses a thread.
   const FloatModes standard;
   const Stopwatch preparing;
   const ThreadLimit limit(options.threads);

@@ -113,6 +113,13 @@ def test_an_unknown_instruction_set_is_an_error(cli, model):
     assert "EBB_ISA" in cli("run", model, env=os.environ | {"EBB_ISA": "mmx"}, status=1).stderr
 
 
+@pytest.mark.parametrize("setting", ["soon", "-1", "65536"])
+def test_a_bad_spin_time_is_an_error_of_its_own(cli, model, setting):
+    error = cli("run", model, env=os.environ | {"EBB_SPIN_US": setting}, status=1).stderr
+    assert f'EBB_SPIN_US: expected microseconds from 0 to 65535, found "{setting}"' in error
+    assert "node" not in error
+
+
 def test_emulated_bfloat16_is_announced(cli, model):
     baseline = os.environ | {"EBB_ISA": "baseline"}
     assert "warning: bf16 is emulated" in cli("run", model, "--precision", "bf16", env=baseline).stderr
