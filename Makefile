@@ -20,6 +20,7 @@ AARCH64_TESTS ?= tests/ops tests/graph tests/formats/test_onnx_conformance.py te
   tests/runtime/test_state.py
 # qemu-user 7 aborts if a forked child starts a thread, and its own memory counts as resident.
 BEYOND_QEMU := *Fork*:*ReleasingMemory*
+RACE_TESTS ?= tests/graph tests/nn/test_embedding_bag.py tests/runtime/test_run_async.py tests/runtime/test_state.py
 LINT_PACKAGES := clang-format-19 clang-tidy-19
 
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
@@ -27,7 +28,7 @@ STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
 CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.[ch]')
 
-.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers fuzz soak api bench lint format command configure build
+.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers test-races fuzz soak api bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -95,6 +96,14 @@ test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own
 	EBB_BUILD_DIR=$(BUILD)-sanitize ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
 	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(PYTHON) -m pytest -q --capture=sys -m "not memory"
+
+test-races: ## run the C++ tests and the Python tests in RACE_TESTS under TSan, in a build of their own
+	$(MAKE) build BUILD=$(BUILD)-races CMAKE_FLAGS=-DEBB_SANITIZE=thread
+	@tools/pip-install $(VENV) test
+	ctest --test-dir $(BUILD)-races -j $(JOBS) --output-on-failure
+	EBB_BUILD_DIR=$(BUILD)-races TSAN_OPTIONS=halt_on_error=1:suppressions=$(CURDIR)/tests/races.supp \
+	  LD_PRELOAD="$$(g++ -print-file-name=libtsan.so) $$(g++ -print-file-name=libstdc++.so)" \
+	  $(PYTHON) -m pytest -q --capture=sys -m "not memory" $(RACE_TESTS)
 
 # The seeds come partly from the tests, which import the module.
 fuzz: build ## fuzz the four readers at once, for FUZZ_SECONDS, in a build of their own

@@ -136,16 +136,19 @@ Tensors random_graph(TensorList in, unsigned seed) {
 }
 
 TEST(Plan, RandomGraphsMatchEagerCalls) {
+  int scheduled = 0;
   for (unsigned seed = 0; seed < 400; ++seed) {
     const int64_t size = seed % 2 ? 16 : 96;
     const Tensors in{randn({size, size}), randn({size, size})};
     const Computation function = [&](TensorList x) { return random_graph(x, seed); };
     const LoadOptions options{.threads = static_cast<int>(1 + seed % 3), .optimize = seed % 5 == 0};
     const Model model = traced_model({type_of(in[0]), type_of(in[1])}, function, options);
+    scheduled += plan_of(model, {in[0].shape(), in[1].shape()}).waves.empty() ? 0 : 1;
     const Tensors expected = function(in);
     for (int round = 0; round < 3; ++round)
       ASSERT_TRUE(same_bits(run(model, in), expected)) << "seed " << seed;
   }
+  EXPECT_GE(scheduled, 100) << "too few of the graphs test the scheduler";
 }
 
 }  // namespace
