@@ -28,11 +28,12 @@ bool is_unshared(const Tensor& x) {
 /// A gradient that is x's alone, and laid out as x is, so that an optimiser can walk the two together.
 Tensor adopt(const Tensor& x, Tensor gradient) {
   if (!x.has_data() || !gradient.has_data()) return alias(gradient);
-  gradient = alias(gradient);  // Lets go of its base.
-  Ints strides = is_dense(x) ? x.strides() : row_major_strides(x.sizes());
-  const bool fits = is_dense(x) ? same_layout(x, gradient) : gradient.is_contiguous();
+  gradient = alias(gradient);                                         // Lets go of its base.
+  const bool follows = is_dense(x) && x.shape() == gradient.shape();  // That of an 8-bit table is narrower.
+  Ints strides = follows ? x.strides() : row_major_strides(gradient.sizes());
+  const bool fits = follows ? same_layout(x, gradient) : gradient.is_contiguous();
   if (fits && is_unshared(gradient)) return gradient;
-  return copy_(allocate_tensor(type_of(x), std::move(strides)), gradient);
+  return copy_(allocate_tensor(type_of(gradient), std::move(strides)), gradient);
 }
 
 void accumulate(const Tensor& x, Tensor gradient) {

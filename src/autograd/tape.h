@@ -9,6 +9,7 @@ namespace ebb::autograd {
 struct History : detail::Annotation {
   Edge edge;
   Tensor grad;
+  Tensor rounding_key;  ///< If defined, the next update that rounds at random takes it, and draws none.
 };
 
 /// Made if x has none.

@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "autograd/leaf.h"
 #include "autograd/tape.h"
 #include "autograd/views.h"
 #include "core/check.h"
@@ -91,8 +92,14 @@ bool is_leaf(const Tensor& x) {
   return !edge || edge.step->is_leaf();
 }
 
+Type autograd::gradient_type(const Tensor& x) {
+  const autograd::Step* step = x.impl().history ? history_of(x).edge.step.get() : nullptr;
+  return step && step->is_leaf() ? step->outputs[0] : type_of(x);
+}
+
 void set_grad(const Tensor& x, const Tensor& gradient) {
-  if (gradient && (gradient.dtype() != x.dtype() || !may_equal(gradient.shape(), x.shape()))) {
+  const Type type = autograd::gradient_type(x);
+  if (gradient && (gradient.dtype() != type.dtype || !may_equal(gradient.shape(), type.shape))) {
     fail("grad: a {} tensor cannot have a {} gradient", to_string(type_of(x)), to_string(type_of(gradient)));
   }
   require(!gradient.is_same(x), "grad: a tensor cannot be its own gradient");

@@ -1,5 +1,6 @@
 #include "distributed/buckets.h"
 
+#include "autograd/leaf.h"
 #include "core/layout.h"
 
 namespace ebb::distributed {
@@ -7,21 +8,21 @@ namespace ebb::distributed {
 Buckets::Buckets(TensorList parameters, IntList order, int64_t bucket_bytes)
     : slots_(parameters.size()), bucket_of_(parameters.size()) {
   constexpr int64_t kFirstBucketBytes = 1 << 20;
+  const auto type = [&](int64_t index) { return autograd::gradient_type(parameters[index]); };
   for (size_t first = 0, last = 0; first < order.size(); first = last) {
-    const DType dtype = parameters[order[first]].dtype();
+    const DType dtype = type(order[first]).dtype;
     const int64_t limit = buckets_.empty() ? std::min(kFirstBucketBytes, bucket_bytes) : bucket_bytes;
     int64_t count = 0;
     do {
-      count += parameters[order[last++]].numel();
-    } while (last < order.size() && parameters[order[last]].dtype() == dtype &&
-             count * item_size(dtype) < limit);
+      count += type(order[last++]).shape.numel().value();
+    } while (last < order.size() && type(order[last]).dtype == dtype && count * item_size(dtype) < limit);
 
     const Tensor buffer = Tensor::allocate(dtype, {count});
     int64_t offset = 0;
     for (const int64_t index : order.subspan(first, last - first)) {
-      slots_[index] = make_view(buffer, parameters[index].shape(), {{}, offset});
+      slots_[index] = make_view(buffer, type(index).shape, {{}, offset});
       bucket_of_[index] = buckets_.size();
-      offset += parameters[index].numel();
+      offset += slots_[index].numel();
     }
     buckets_.push_back({buffer, last - first});
   }

@@ -1,6 +1,8 @@
 #include "ebb/distributed/data_parallel.h"
 
 #include "autograd/backward.h"
+#include "autograd/leaf.h"
+#include "autograd/tape.h"
 #include "core/check.h"
 #include "distributed/buckets.h"
 #include "distributed/world.h"
@@ -12,6 +14,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
 #include "ops/interceptor.h"
+#include "ops/random.h"
 #include "ops/sparse.h"
 
 namespace ebb::nn::parallel {
@@ -38,9 +41,9 @@ void broadcast_all(const NamedTensors& tensors, int source) {
 }
 
 // Only the rows that were touched are sent.
-Tensor mean_of_sparse(const Tensor& table, const Tensor& gradient, double divisor) {
+Tensor mean_of_sparse(const Type& table, const Tensor& gradient, double divisor) {
   Tensors rows{zeros({0}, DType::kInt64)};
-  Tensors values{zeros({0, table.numel() / std::max<int64_t>(table.size(0), 1)})};
+  Tensors values{zeros({0, table.shape[1]})};
   for (const RowGradients& part : gradient ? *sparse_parts(gradient) : std::vector<RowGradients>()) {
     Tensor each = part.sources ? index_select(part.values, 0, flatten(part.sources)) : part.values;
     if (part.scales) each = each * reshape(part.scales, {-1, 1});
@@ -58,7 +61,23 @@ Tensor mean_of_sparse(const Tensor& table, const Tensor& gradient, double diviso
   for (size_t rank = 0; rank < counts.size(); ++rank) {
     parts.push_back({narrow(rows[rank], 0, 0, counts[rank]), narrow(values[rank], 0, 0, counts[rank])});
   }
-  return sparse_sum(type_of(table), std::move(parts));
+  return sparse_sum(table, std::move(parts));
+}
+
+// Half and 8-bit tables are rounded at random, so ranks that drew their own keys would drift apart.
+void share_rounding_keys(TensorList parameters) {
+  Tensors tables;
+  Tensors keys;
+  for (const Tensor& x : parameters) {
+    if (x.rank() != 2 || (!is_half(x.dtype()) && x.dtype() != DType::kUInt8)) continue;
+    tables.push_back(x);
+    keys.push_back(next_random_key());
+  }
+  if (tables.empty()) return;
+  const Tensor shared = stack(keys);
+  broadcast(shared, 0);
+  keys = unbind(shared, 0);
+  for (size_t i = 0; i < tables.size(); ++i) autograd::history_of(tables[i]).rounding_key = keys[i];
 }
 
 }  // namespace
@@ -250,16 +269,18 @@ class DistributedDataParallel::Impl {
     for (size_t index = 0; index < parameters_.size(); ++index) {
       const Tensor& parameter = parameters_[index];
       if (usage[index] == kUnused) continue;
+      const Type type = autograd::gradient_type(parameter);
       if (buckets_.slot(index)) {
         set_grad(parameter, buckets_.slot(index));
       } else if (usage[index] == kSparse) {
-        set_grad(parameter, mean_of_sparse(parameter, parameter.grad(), divisor_));
+        set_grad(parameter, mean_of_sparse(type, parameter.grad(), divisor_));
       } else {
-        const Tensor dense = parameter.grad() ? parameter.grad() / divisor_ : zeros_like(parameter);
+        const Tensor dense = parameter.grad() ? parameter.grad() / divisor_ : zeros(type.shape, type.dtype);
         all_reduce(dense);
         set_grad(parameter, dense);
       }
     }
+    share_rounding_keys(parameters_);
     buffers_are_due_ = options_.broadcast_buffers;
   }
 

@@ -3,6 +3,7 @@
 #include <bit>
 #include <numeric>
 
+#include "autograd/tape.h"
 #include "core/allocator.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
@@ -66,11 +67,16 @@ void check_row_update(std::string_view op, const Tensor& table, const Tensor& gr
           table.shape(), gradient.shape());
 }
 
+Tensor take_rounding_key(const Tensor& table) {
+  const Tensor shared = std::exchange(autograd::history_of(table).rounding_key, {});
+  return shared ? shared : next_random_key();
+}
+
 void update_touched_rows(std::string_view op, const Tensor& table, const Tensor& gradient,
                          kernels::RowUpdate update) {
   const kernels::Table rows = kernel_table(table);
   if (rows.rows == 0 || rows.width == 0) return;
-  if (table.dtype() != DType::kFloat32) update.key = read_random_key(next_random_key());
+  if (table.dtype() != DType::kFloat32) update.key = read_random_key(take_rounding_key(table));
 
   const ScopedValue unrecorded(modes().grad_enabled, false);
   const std::vector<RowGradients> parts =

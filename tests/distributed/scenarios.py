@@ -1,6 +1,7 @@
 """What each rank runs. Every rank works out the expected result by itself."""
 
 import contextlib
+import itertools
 import os
 import sys
 import time
@@ -97,6 +98,22 @@ class Network(nn.Module):
 
 def flat(module):
     return ebb.cat([x.detach().flatten() for x in module.parameters()])
+
+
+def narrow_tables():
+    batches = ebb.tensor(np.random.default_rng(0).integers(0, 9, (3, SIZE, 4, 2)))
+    for storage, sparse in itertools.product(("float16", "uint8"), (False, True)):
+        ebb.manual_seed(RANK)
+        bag = nn.EmbeddingBag(9, 5, mode="sum", sparse=sparse, storage=storage)
+        model, optimizer = DistributedDataParallel(bag), ebb.optim.Adagrad(bag.parameters(), 0.1)
+        for batch in batches:
+            optimizer.zero_grad()
+            model(batch[RANK]).sum().backward()
+            counts = np.bincount(batch.numpy().ravel(), minlength=9)
+            assert bag.weight.grad.is_sparse == sparse
+            assert bag.weight.grad.to_dense().tolist() == [[count / SIZE] * 5 for count in counts]
+            optimizer.step()
+            assert all((theirs == bag.weight).all() for theirs in gathered(bag.weight.detach()))
 
 
 def equals_one_process():

@@ -16,6 +16,7 @@ from small_models import saved, small_model
 SCENARIOS = [
     "collectives",
     "sampler",
+    "narrow_tables",
     "equals_one_process",
     "buffers_follow_rank_zero",
     "uneven_inputs",
