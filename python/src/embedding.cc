@@ -27,6 +27,7 @@ EBB_BINDINGS(m) {
          const Tensor& lengths) { return module.forward_all({ids, offsets, weights, lengths}).at(0); },
       "module"_a, "input"_a, "offsets"_a.none(), "per_sample_weights"_a.none(), "lengths"_a.none());
   m.def("require_table_grad", &nn::require_table_grad, "table"_a);
+  m.def("table_width", [](const Tensor& table) { return table_type(table).shape[1].value(); }, "table"_a);
   m.def("state_shape", &optim::state_shape, "name"_a, "parameter"_a);
   m.def("segment_sum", &segment_sum, "input"_a, "lengths"_a);
   m.def("segment_mean", &segment_mean, "input"_a, "lengths"_a);

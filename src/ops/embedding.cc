@@ -14,6 +14,7 @@
 #include "ops/interceptor.h"
 #include "ops/segments.h"
 #include "ops/sparse.h"
+#include "ops/transform.h"
 #include "ops/view.h"
 
 namespace ebb {
@@ -26,7 +27,7 @@ void check_ids(std::string_view op, Operands in, const Attributes& attrs) {
   const int64_t rows = in[0].size(0);
   if (const std::optional<StrayIndex> stray = find_stray_index(in[1], 0, rows)) {
     fail("{}: id {} at position {} is out of range for {}, which has {} rows", op, stray->value,
-         stray->position, attrs.as<EmbeddingAttrs>().table, rows);
+         stray->position, attrs.as<EmbeddingAttrs>().table(), rows);
   }
 }
 
@@ -188,8 +189,7 @@ Tensors batch_rows(const Batch& batch) {
 
 EmbeddingAttrs make_attrs(std::string_view op, const Tensor& weight, const EmbeddingOptions& options) {
   const Dim rows = table_type(weight).shape[0];
-  EmbeddingAttrs attrs{options.name.empty() ? "the table" : "table " + quote(options.name), -1,
-                       options.sparse};
+  EmbeddingAttrs attrs{options.name, -1, options.sparse};
   require(!options.sparse || weight.dtype() != DType::kFloat64,
           "{}: a float64 table cannot have a sparse gradient", op);
   require(is_floating(options.dtype.value_or(DType::kFloat32)), "{}: the result's dtype must be floating",
@@ -218,7 +218,25 @@ Tensor checked_bounds(const Tensor& ids, const Bags& bags, const EmbeddingAttrs&
       bags.include_last_offset ? BoundsAttrs::kOffsetsAndEnd : BoundsAttrs::kOffsets;
   return apply(kBounds, {bags.lengths ? bags.lengths : bags.offsets},
                BoundsAttrs{bags.lengths ? BoundsAttrs::kLengths : offsets, ids.extent(0),
-                           "embedding_bag: the ids for " + attrs.table});
+                           "embedding_bag: the ids for " + attrs.table()});
+}
+
+// Of equal elements, the first gets the whole gradient, as in PyTorch. Narrow tables have many.
+Tensor greatest_in_bags(const Tensor& rows, const Tensor& bags, const Dim& count, const Tensor& counted) {
+  const auto reduce = [&](Combine combine, const Tensor& x, const Tensor& mask, const Scalar& neutral) {
+    const Tensor start = uniform_value(x.shape().with(0, count), neutral, x.dtype());
+    return apply_update(kIndexUpdate, start, bags, where(mask, x, neutral), {0, combine});
+  };
+  const Tensor mask = unsqueeze(counted, 1);
+  const Tensor most = reduce(Combine::kMax, rows, mask, -std::numeric_limits<double>::infinity());
+  if (!tape_of(physical(rows).impl())) {
+    const Tensor counts = reduce_segments(to(counted, DType::kInt64), bags, count, false);
+    return where(unsqueeze(gt(counts, 0), 1), most, 0);
+  }
+  const Tensor wins = logical_and(mask, logical_or(eq(rows, index_select(most, 0, bags)), isnan(rows)));
+  const Tensor places = expand(unsqueeze(arange(0, rows.extent(0)), 1), rows.shape());
+  const Tensor first = reduce(Combine::kMin, places, wins, std::numeric_limits<int64_t>::max());
+  return reduce_segments(where(eq(places, index_select(first, 0, bags)), rows, 0), bags, count, false);
 }
 
 }  // namespace
@@ -259,6 +277,8 @@ constexpr Operator kDequantizeRows{
     .gradient = [](const Backward& backward) { return Tensors{backward.grads[0]}; },
     .batch = batch_rows};
 
+std::string EmbeddingAttrs::table() const { return name.empty() ? "the table" : "table " + quote(name); }
+
 Type table_type(const Tensor& table) {
   require(table.rank() == 2, "embedding: the table {} must have two axes", table.shape());
   if (table.dtype() != DType::kUInt8) return type_of(table);
@@ -274,7 +294,7 @@ kernels::Table kernel_table(const Tensor& table) {
 
 Tensor pool_by_parts(Operands in, const EmbeddingAttrs& attrs, bool maximum) {
   const Tensor& ids = in[1];
-  Tensor rows = apply(kEmbedding, {in[0], ids}, EmbeddingAttrs{attrs.table, attrs.padding, attrs.sparse});
+  Tensor rows = apply(kEmbedding, {in[0], ids}, EmbeddingAttrs{attrs.name, attrs.padding, attrs.sparse});
   if (is_half(rows.dtype())) rows = to(rows, DType::kFloat32);
   if (in[3]) rows = rows * unsqueeze(in[3], -1);
   if (!in[2] && attrs.padding < 0 && !maximum) {
@@ -284,14 +304,8 @@ Tensor pool_by_parts(Operands in, const EmbeddingAttrs& attrs, bool maximum) {
   rows = flatten(rows, 0, -2);
   const Tensor bags = bag_of_each_id(in);
   const Tensor counted = ne(flatten(ids), attrs.padding);
-  if (!maximum)
-    return reduce_segments(rows, bags, bag_count(in), attrs.mean, attrs.padding < 0 ? Tensor() : counted);
-  constexpr double kLowest = -std::numeric_limits<double>::infinity();
-  const Tensor start = uniform_value(rows.shape().with(0, bag_count(in)), kLowest, rows.dtype());
-  const Tensor most = apply_update(kIndexUpdate, start, bags, where(unsqueeze(counted, 1), rows, kLowest),
-                                   {0, Combine::kMax});
-  const Tensor counts = reduce_segments(to(counted, DType::kInt64), bags, bag_count(in), false);
-  return where(unsqueeze(gt(counts, 0), 1), most, 0);
+  if (maximum) return greatest_in_bags(rows, bags, bag_count(in), counted);
+  return reduce_segments(rows, bags, bag_count(in), attrs.mean, attrs.padding < 0 ? Tensor() : counted);
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight, const EmbeddingOptions& options) {

@@ -7,11 +7,13 @@
 namespace ebb {
 
 struct EmbeddingAttrs {
-  std::string table;     ///< For messages.
+  std::string name;      ///< May be empty.
   int64_t padding = -1;  ///< A row, or -1.
   bool sparse = false;
   bool mean = false;  ///< For bags, which otherwise sum.
 
+  /// What a message calls the table.
+  std::string table() const;
   bool operator==(const EmbeddingAttrs&) const = default;
 };
 

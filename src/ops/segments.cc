@@ -45,9 +45,9 @@ void bounds_kernel(const Call& call) {
   bounds.back() = total;
   for (int64_t i = 0, least = 0, count = call.in[0].numel(); i < count; least = bounds[i++]) {
     bounds[i] = given[i];
-    const int64_t most = i == 0 ? 0 : total;
-    require(bounds[i] >= least && bounds[i] <= most, "{}: the offset at position {} is {}; expected {} to {}",
-            subject, i, bounds[i], least, most);
+    require(i > 0 || bounds[i] == 0, "{}: the offset at position 0 is {}; expected 0", subject, bounds[i]);
+    require(bounds[i] >= least && bounds[i] <= total,
+            "{}: the offset at position {} is {}; expected {} to {}", subject, i, bounds[i], least, total);
   }
   require(bounds.front() == 0, "{}: there are {} entries, but no offsets", subject, total);
   require(bounds.back() == total, "{}: the last offset, at position {}, is {}, but there are {} entries",

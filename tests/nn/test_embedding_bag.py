@@ -49,6 +49,66 @@ def test_bags_agree_with_pytorch_at_every_width(storage, mode):
         assert by_lengths.tolist() == with_end.tolist() == by_offsets.tolist()
 
 
+@pytest.mark.parametrize("storage", STORAGES)
+@pytest.mark.parametrize("sparse", [False, True])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+@pytest.mark.parametrize("width", [1, 5])
+def test_gradients_agree_with_pytorch_even_on_ties(storage, sparse, mode, width):
+    rng = np.random.default_rng(3)
+    table = ebb.tensor(rng.integers(3, size=(9, width))).float()
+    bag = ebb.nn.EmbeddingBag.from_pretrained(
+        table, False, mode=mode, sparse=sparse, storage=storage, padding_idx=2
+    )
+    theirs = torch.nn.EmbeddingBag.from_pretrained(
+        torch.tensor(numbers(bag.weight)), False, mode=mode, padding_idx=2
+    )
+    for _ in range(2):
+        ids, offsets, _ = random_bags(rng, 9, 6)
+        found, expected = (
+            bag(ebb.tensor(ids), ebb.tensor(offsets)),
+            theirs(torch.tensor(ids), torch.tensor(offsets)),
+        )
+        np.testing.assert_allclose(numbers(found), expected.detach(), atol=1e-5)
+        found.sum().backward()
+        expected.sum().backward()
+    rounding = {"float16": 2**-9, "bfloat16": 2**-6}.get(storage, 1e-6)
+    np.testing.assert_allclose(numbers(bag.weight.grad.to_dense()), theirs.weight.grad, rtol=rounding)
+
+
+def test_the_greatest_of_a_bag_may_be_infinite_or_nan():
+    table = ebb.tensor([[-np.inf, 1, np.inf], [-np.inf, np.nan, np.inf]], requires_grad=True)
+    for weight in (table.detach(), table):
+        found = F.embedding_bag(ebb.tensor([0, 1]), weight, ebb.tensor([0, 0]), mode="max")
+        np.testing.assert_array_equal(numbers(found), [[0, 0, 0], [-np.inf, np.nan, np.inf]])
+    found.sum().backward()
+    assert table.grad.tolist() == [[1, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("storage", ["", *STORAGES])
+@pytest.mark.parametrize("packed", [False, True])
+@pytest.mark.parametrize("freeze", [False, True])
+def test_a_pretrained_table_goes_into_its_storage(storage, packed, freeze):
+    table = ebb.tensor([[0.0, 255, 7], [3, 258, 100]]) / 2
+    bag = ebb.nn.EmbeddingBag.from_pretrained(
+        ebb.quantize_rows(table) if packed else table, freeze, storage=storage
+    )
+    assert bag.weight.dtype == getattr(ebb, storage or ("uint8" if packed else "float32"))
+    assert (bag.num_embeddings, bag.embedding_dim, bag.weight.requires_grad) == (2, 3, not freeze)
+    assert bag(ebb.tensor([[0], [1]])).tolist() == table.tolist()
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_the_gradient_of_an_8_bit_table_can_be_set_and_cleared(sparse):
+    bag = ebb.nn.EmbeddingBag(2, 3, sparse=sparse, storage="uint8")
+    bag(ebb.tensor([[1]])).sum().backward()
+    bag.weight.grad = bag.weight.grad * 2
+    assert bag.weight.grad.to_dense().tolist() == [[0, 0, 0], [2, 2, 2]]
+    bag.zero_grad(set_to_none=False)
+    assert bag.weight.grad is None if sparse else not bag.weight.grad.any()
+    with pytest.raises(ebb.Error, match="cannot have"):
+        bag.weight.grad = ebb.zeros_like(bag.weight)
+
+
 def test_8_bit_rows_have_pytorchs_layout():
     table = np.random.default_rng(1).standard_normal((50, 24), "float32")
     table[3] = 0.25
@@ -131,12 +191,12 @@ def test_steps_below_the_spacing_are_kept_on_average(storage, spacing):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-@pytest.mark.parametrize("rowwise", [False, True])
-def test_training_fits_resumes_and_ignores_threads(storage, rowwise):
+@pytest.mark.parametrize(("rowwise", "sparse"), [(False, True), (True, True), (True, False)])
+def test_training_fits_resumes_and_ignores_threads(storage, rowwise, sparse):
     def fit(threads, pause):
         ebb.set_num_threads(threads)
         ebb.manual_seed(3)
-        bag, target = ebb.nn.EmbeddingBag(300, 16, sparse=True, storage=storage), ebb.randn(300, 16)
+        bag, target = ebb.nn.EmbeddingBag(300, 16, sparse=sparse, storage=storage), ebb.randn(300, 16)
         optimizer = ebb.optim.Adagrad(bag.parameters(), 0.7, rowwise=rowwise)
         for step in range(60):
             if step == pause:
@@ -203,7 +263,7 @@ def test_empty_lookups_and_segments(sparse, lengths):
         ([0, 1, 2], {"lengths": [1, 1]}, "{}: the 2 lengths add up to 2, but there are 3"),
         ([0, 1, 2], {"lengths": [1, 2**63 - 1]}, "{}: the length at position 1 is 922.*only 2 of the 3"),
         ([0, 1, 2], {"lengths": [-1, 4]}, "{}: the length at position 0 is -1"),
-        ([0, 1, 2], {"offsets": [1]}, "{}: the offset at position 0 is 1"),
+        ([0, 1, 2], {"offsets": [1]}, "{}: the offset at position 0 is 1; expected 0$"),
         ([0, 1, 2], {"offsets": [0, 2, 1]}, "{}: the offset at position 2 is 1; expected 2 to 3"),
         ([0, 1, 2], {"offsets": [0, 4]}, "{}: the offset at position 1 is 4"),
         ([0, 1, 2], {}, "come with neither"),
@@ -269,3 +329,47 @@ def test_bags_compile_and_export(storage, options, tmp_path):
         ebb.compile(pool, examples, input_names=names, dynamic_axes=axes).run(feeds)["output"],
     ):
         np.testing.assert_allclose(found, expected, atol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("form", "good", "bad", "position"),
+    [
+        ("lengths", [2, 0, 1], [1, 0, 1], 2),
+        ("lengths", [2, 0, 1], [2, 2, 1], 1),
+        ("lengths", [2, 0, 1], [2, -1, 2], 1),
+        ("lengths", [2, 0, 1], [1, 2**63 - 1, 2], 1),
+        ("offsets", [0, 2, 2], [1, 2, 2], 0),
+        ("offsets", [0, 2, 3], [0, 2, 1], 2),
+        ("offsets", [0, 0, 0], [0, 4, 4], 1),
+        ("offsets and end", [0, 2, 3], [0, 1, 2], 2),
+    ],
+)
+def test_an_exported_bag_refuses_bad_bounds(form, good, bad, position, tmp_path):
+    bag = ebb.nn.EmbeddingBag(5, 3, include_last_offset=form == "offsets and end", name="items")
+    keyword, path = form.split()[0], tmp_path / "bag.onnx"
+
+    def pool(ids, bounds):
+        return bag(ids, **{keyword: bounds})
+
+    examples, axes = (ebb.arange(3), ebb.tensor(good)), {"ids": {0: "count"}, "bounds": {0: "batch"}}
+    ebb.export(pool, examples, path, input_names=[*axes], dynamic_axes=axes)
+    model, feeds = ebb.load(path), {"ids": np.arange(3), "bounds": np.array(bad)}
+    with pytest.raises(ebb.Error, match=rf"items.*checking the {keyword}.*position \[{position}\]"):
+        model.run(feeds)
+    with pytest.raises(Exception, match=f"items.*checking the {keyword}"):
+        onnxruntime.InferenceSession(path).run(None, feeds)
+    found = model.run(feeds | {"bounds": np.array(good)})["output"]
+    np.testing.assert_allclose(found, numbers(pool(*examples)), atol=1e-6)
+    nothing = {"ids": np.arange(0), "bounds": np.arange(int(form == "offsets and end"))}
+    assert model.run(nothing)["output"].shape == (0, 3)
+    with pytest.raises(ebb.Error):
+        model.run(nothing | {"ids": np.arange(3)})
+
+
+@pytest.mark.parametrize("storage", ["float32", "uint8"])
+@pytest.mark.parametrize("rows", [5, 2000])
+def test_an_exported_table_keeps_its_name(storage, rows, tmp_path):
+    bag = ebb.nn.EmbeddingBag(rows, 3, storage=storage, name="items")
+    ebb.export(lambda ids: bag(ids), (ebb.tensor([[0, 1]]),), tmp_path / "bag.onnx", input_names=["ids"])
+    with pytest.raises(ebb.Error, match=r'position \[0,1\] is out of range for [a-z ]*"items'):
+        ebb.load(tmp_path / "bag.onnx").run({"ids": np.array([[0, rows]])})

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Self
 
 from ebb import _ebb
 from ebb._ebb import Tensor
-from ebb._types import Device, dtype
+from ebb._types import Device, dtype, uint8
 from ebb.nn._layers import _Table
 from ebb.nn.parameter import Parameter
 
@@ -35,6 +35,23 @@ class EmbeddingBag(_Table):
         name: str = "",
     ) -> None:
         self._build(locals())
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Tensor, freeze: bool = True, *args: Any, **options: Any) -> Self:
+        """Further arguments are the constructor's. A uint8 table is one that `quantize_rows` made."""
+        is_packed = embeddings.dtype == uint8
+        storage = options["storage"] = options.get("storage") or ("uint8" if is_packed else "")
+        if not storage:
+            return super().from_pretrained(embeddings, freeze, *args, **options)
+        table = embeddings.detach()
+        width = _ebb.table_width(table)
+        layer = cls(len(table), width, *args, **options)
+        if is_packed != (storage == "uint8"):
+            table = _ebb.dequantize_rows(table) if is_packed else _ebb.quantize_rows(table)
+        layer.weight = Parameter(table.to(layer.weight.dtype), requires_grad=False)
+        if not freeze:
+            _ebb.require_table_grad(layer.weight)
+        return layer
 
     def forward(
         self,

@@ -34,12 +34,13 @@ Name Conversion::range(const Dim& start, const Dim& length, int64_t step) const 
   return writer.add("Range", {scalar(start), scalar(start + length * step), scalar(step)});
 }
 
-void write_model(Graph graph, const NamedTensors& named, const std::string& path) {
+void write_model(Graph graph, NamedTensors named, const std::string& path) {
   remove_dead_code(graph);
-  spell_out_embeddings(graph);
+  spell_out_embeddings(graph, named);
   decompose(graph);
   Writer writer(graph, named);
   for (const auto& node : graph.nodes) {
+    writer.label(node->name);
     const Names names = convert({writer, *node});
     for (size_t i = 0; i < node->outputs.size(); ++i) {
       if (i < names.size()) {

@@ -136,7 +136,7 @@ void Writer::encode_node(std::string_view type, List<Name> inputs, List<Name> ou
   pbf_writer node(graph, graph_field::kNode);
   for (const Name& input : inputs) node.add_string(node_field::kInput, input);
   for (const Name& output : outputs) node.add_string(node_field::kOutput, output);
-  node.add_string(node_field::kName, outputs[0]);
+  node.add_string(node_field::kName, label_.empty() ? outputs[0] : label_ + "/" + outputs[0]);
   add_text(node, node_field::kType, type);
   for (const Attribute& attribute : attributes) encode_attribute(node, attribute);
 }

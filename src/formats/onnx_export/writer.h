@@ -30,6 +30,8 @@ class Writer {
   /// Reserves the names of the graph's inputs and outputs.
   Writer(const Graph& graph, const NamedTensors& named);
 
+  /// What the names of the nodes that follow start with, for errors to show.
+  void label(std::string text) { label_ = std::move(text); }
   Name add(std::string_view type, List<Name> inputs, AttributeList attributes = {});
   Names add_many(std::string_view type, size_t outputs, List<Name> inputs, AttributeList attributes = {});
   Name cast(const Name& x, DType dtype) { return add("Cast", {x}, {{"to", type_code(dtype)}}); }
@@ -63,6 +65,7 @@ class Writer {
 
   const Graph& graph_;
   std::string encoded_;  // A GraphProto. Its repeated fields may interleave.
+  std::string label_;
   std::set<Name, std::less<>> taken_;
   std::map<const Value*, Name> values_;
   std::map<Identity, Name> wishes_;

@@ -129,7 +129,7 @@ std::optional<Lookup> as_rows(const Node& node) {
   const Value* weight = value_of(table);
   const std::string name = weight      ? "table " + quote(weight->name)
                            : is_select ? "the table of " + describe(node)
-                                       : node.attrs.as<EmbeddingAttrs>().table;
+                                       : node.attrs.as<EmbeddingAttrs>().table();
   return Lookup{
       {LookupPart::kRows, name, ids.shape(), is_select}, table, ids, table.shape().without(0).numel()};
 }
