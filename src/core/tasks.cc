@@ -5,8 +5,8 @@
 namespace ebb {
 
 // A loop's threads end together, but a task can outlast the others by any time. So a caller that has run out
-// of tasks stays awake no longer than it would take to sleep and be woken.
-constexpr SpinTime kSleepAndWake(10);
+// of tasks stays awake only as long as it can take, in a virtual machine, to sleep and be woken.
+constexpr SpinTime kSleepAndWake(50);
 
 class TaskGraph::Run final : public Job {
  public:
