@@ -9,10 +9,11 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 import ebb
-from bench.timing import cpu_name, interleave
+from bench.timing import cpu_name, take_turns
 
 CONSUMERS = ["stack", "elementwise", "softmax", "matmul"]
 LARGEST = 1 << 21  # Elements.
+ROUNDS = 45  # Short turns, compared round by round, so that changes in the host's speed cancel.
 
 
 def splits() -> Iterator[tuple[tuple[int, ...], int]]:
@@ -56,7 +57,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--consumers", nargs="+", choices=CONSUMERS, default=CONSUMERS)
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--seconds", type=float, default=0.1, help="for each variant of each case")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each variant of each case")
     options = parser.parse_args()
 
     print(f"{cpu_name()}, {options.threads} threads. Median microseconds per run.")
@@ -66,14 +67,14 @@ def main() -> None:
         source = build(shape, axis, consumer)
         feeds = {"x": np.random.default_rng(0).standard_normal(shape, "float32")}
         models = {mode: ebb.load(source, options.threads, split=mode) for mode in ("view", "copy", "auto")}
-        times = interleave(
-            {mode: partial(model.run, feeds) for mode, model in models.items()}, options.seconds
-        )
+        runs = {mode: partial(model.run, feeds) for mode, model in models.items()}
+        times = take_turns(runs, options.seconds, ROUNDS)
         copies = any(node["op"] == "split_copy" for node in models["auto"].cost({})["nodes"])
         # The automatic plan is one of the other two, so its own time shows only how noisy the machine is.
         choice = "copy" if copies else "view"
-        losses.append(times[choice] / min(times["view"], times["copy"]))
-        columns = "".join(f"{seconds * 1e6:9.1f}" for seconds in times.values())
+        ratios = np.divide(times[choice], times["view" if copies else "copy"])
+        losses.append(max(1.0, float(np.median(ratios))))
+        columns = "".join(f"{np.median(seconds) * 1e6:9.1f}" for seconds in times.values())
         print(f"{consumer:<12}{shape!s:<18}{axis:>4}{columns}  {choice:<8}{losses[-1]:.2f}", flush=True)
     within = sum(loss <= 1.1 for loss in losses)
     print(f"The choice is within 10% of the best in {within} of {len(losses)}; at worst {max(losses):.2f}.")

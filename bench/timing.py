@@ -59,14 +59,21 @@ def _turn(function: Callable[[], object], seconds: float) -> float:
     return statistics.median(_time_calls(function, seconds * 3 / 4))
 
 
-def interleave(
-    functions: Mapping[Key, Callable[[], object]], seconds: float = 1.0, rounds: int = 5
-) -> dict[Key, float]:
-    """The median seconds per call. Each function gets about `seconds`, in turns whose order rotates."""
+def take_turns(
+    functions: Mapping[Key, Callable[[], object]], seconds: float, rounds: int
+) -> dict[Key, list[float]]:
+    """The seconds per call in each round. Each function gets about `seconds`, in turns whose order rotates."""
     keys = list(functions)
-    medians: dict[Key, list[float]] = {key: [] for key in keys}
+    times: dict[Key, list[float]] = {key: [] for key in keys}
     for index in range(rounds):
         first = index % len(keys)
         for key in keys[first:] + keys[:first]:
-            medians[key].append(_turn(functions[key], seconds / rounds))
-    return {key: statistics.median(times) for key, times in medians.items()}
+            times[key].append(_turn(functions[key], seconds / rounds))
+    return times
+
+
+def interleave(
+    functions: Mapping[Key, Callable[[], object]], seconds: float = 1.0, rounds: int = 5
+) -> dict[Key, float]:
+    """The median of each function's turns."""
+    return {key: statistics.median(times) for key, times in take_turns(functions, seconds, rounds).items()}
