@@ -62,7 +62,7 @@ def _turn(function: Callable[[], object], seconds: float) -> float:
 def take_turns(
     functions: Mapping[Key, Callable[[], object]], seconds: float, rounds: int
 ) -> dict[Key, list[float]]:
-    """The seconds per call in each round. Each function gets about `seconds`, in turns whose order rotates."""
+    """The seconds per call in each round. Each function gets about `seconds`, in rotating turns."""
     keys = list(functions)
     times: dict[Key, list[float]] = {key: [] for key in keys}
     for index in range(rounds):
