@@ -97,11 +97,13 @@ test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own
 	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(PYTHON) -m pytest -q --capture=sys -m "not memory"
 
+# NumPy and PyTorch keep to one thread, because TSan cannot see how their threads synchronise.
 test-races: ## run the C++ tests and the Python tests in RACE_TESTS under TSan, in a build of their own
 	$(MAKE) build BUILD=$(BUILD)-races CMAKE_FLAGS=-DEBB_SANITIZE=thread
 	@tools/pip-install $(VENV) test
 	ctest --test-dir $(BUILD)-races -j $(JOBS) --output-on-failure
 	EBB_BUILD_DIR=$(BUILD)-races TSAN_OPTIONS=halt_on_error=1:suppressions=$(CURDIR)/tests/races.supp \
+	  OPENBLAS_NUM_THREADS=1 OMP_NUM_THREADS=1 \
 	  LD_PRELOAD="$$(g++ -print-file-name=libtsan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(PYTHON) -m pytest -q --capture=sys -m "not memory" $(RACE_TESTS)
 
