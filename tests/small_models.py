@@ -20,3 +20,15 @@ def small_model(nodes, inputs, outputs=("y",), weights=None, opset=21):
 def saved(model, folder):
     onnx.save(model, folder / "model.onnx")
     return folder / "model.onnx"
+
+
+def block_of_onnx_runtime(folder):
+    """How many channels make a block on this CPU: what its optimiser pads a filter of one output to."""
+    import onnxruntime
+
+    node = helper.make_node("Conv", ["x", "w"], ["y"])
+    model = small_model([node], {"x": ("f4", (1, 1, 4, 4))}, weights={"w": np.ones((1, 1, 2, 2), "f4")})
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(folder / "probe.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnx.load(folder / "probe.onnx").graph.initializer[0].dims[0]

@@ -9,6 +9,7 @@ from onnxruntime.transformers.optimizer import optimize_model
 
 import ebb
 from bench import models
+from small_models import block_of_onnx_runtime
 
 
 def errors(path, feeds):
@@ -38,10 +39,12 @@ def test_a_fused_transformer_that_is_then_quantised(tmp_path):
     assert max(errors(tmp_path / "int8.onnx", models.feeds("minilm", 2, 9))) < 0.1
 
 
+@pytest.mark.parametrize("level", ["ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"])
 @pytest.mark.parametrize("name", ["minilm", "resnet18"])
-def test_the_graph_optimiser(tmp_path, name):
+def test_the_graph_optimiser(tmp_path, name, level, monkeypatch):
+    monkeypatch.setenv("EBB_NCHWC_BLOCK", str(block_of_onnx_runtime(tmp_path)))
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
     onnxruntime.InferenceSession(models.path(name, "torchscript"), options)
     assert max(errors(tmp_path / "fused.onnx", models.feeds(name, 1, 9))) < 1e-4

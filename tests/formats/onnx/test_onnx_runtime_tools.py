@@ -12,6 +12,7 @@ from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 import ebb
+from small_models import block_of_onnx_runtime
 
 
 def network(text, constants, **shapes):
@@ -94,7 +95,12 @@ FEEDS = {
 BOTH = pytest.mark.parametrize("model", [IMAGES, TOKENS], ids=FEEDS)
 
 
-def optimized(model, folder, level=Level.ORT_ENABLE_EXTENDED):
+@pytest.fixture(autouse=True)
+def _saved_on_this_cpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("EBB_NCHWC_BLOCK", str(block_of_onnx_runtime(tmp_path)))
+
+
+def optimized(model, folder, level=Level.ORT_ENABLE_ALL):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level, options.intra_op_num_threads = level, 1
     options.optimized_model_filepath = str(folder / "optimized.onnx")
@@ -128,18 +134,44 @@ def kinds(model):
 @BOTH
 @pytest.mark.parametrize("level", [Level.ORT_ENABLE_EXTENDED, Level.ORT_ENABLE_ALL], ids=["extended", "all"])
 def test_saved_optimised_models(tmp_path, model, level):
-    saved = optimized(model, tmp_path, level)
-    if any(node.domain == "com.microsoft.nchwc" for node in saved.graph.node):
-        with pytest.raises(ebb.Error, match="nchwc"):
-            load(saved)
-    else:
-        check_agreement(saved, FEEDS[model.graph.name], 1e-5)
+    check_agreement(optimized(model, tmp_path, level), FEEDS[model.graph.name], 1e-5)
 
 
-def test_blocks_of_unknown_width_are_refused():
-    model = from_text("g(float[1,16,2,2] x) => (y) { y = com.microsoft.nchwc.GlobalMaxPool(x) }")
-    with pytest.raises(ebb.Error, match="nchwc"):
+def blocked_convolution(channels, block):
+    """A 1 x 1 convolution as a CPU with such blocks saves it, with an input and the right output."""
+    padded = -(-channels // block) * block
+    x, w = RANDOM.standard_normal((1, 16, 3, 2), "f4"), RANDOM.standard_normal((channels, 16), "f4")
+    blocks = np.pad(w, [(0, padded - channels), (0, 0)]).reshape(-1, block, 16 // block, block)
+    model = from_text(f"""g(float[1,16,3,2] x) => (y) {{
+        a = com.microsoft.nchwc.ReorderInput(x)
+        b = com.microsoft.nchwc.Conv(a, w)
+        y = com.microsoft.nchwc.ReorderOutput<channels={channels}>(b)
+    }}""")
+    stored = blocks.transpose(0, 2, 3, 1).reshape(padded, 16, 1, 1)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(stored, "w"))
+    return model, x, np.einsum("oi,nihw->nohw", w, x)
+
+
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("channels", [3, 8, 20, 24])
+def test_padding_shows_the_blocks_of_any_cpu(channels, block, monkeypatch):
+    monkeypatch.setenv("EBB_NCHWC_BLOCK", str(24 - block))
+    model, x, expected = blocked_convolution(channels, block)
+    assert distance(load(model).run({"x": x}).values(), [expected]) < 1e-6
+
+
+@pytest.mark.parametrize("block", [8, 16])
+@pytest.mark.parametrize("channels", [9, 32])
+def test_blocks_that_do_not_show_are_never_guessed(channels, block, monkeypatch):
+    model, x, expected = blocked_convolution(channels, block)
+    monkeypatch.delenv("EBB_NCHWC_BLOCK", raising=False)
+    with pytest.raises(ebb.Error, match="Set EBB_NCHWC_BLOCK"):
         load(model)
+    monkeypatch.setenv("EBB_NCHWC_BLOCK", "4")
+    with pytest.raises(ebb.Error, match="expected 8 or 16"):
+        load(model)
+    monkeypatch.setenv("EBB_NCHWC_BLOCK", str(block))
+    assert distance(load(model).run({"x": x}).values(), [expected]) < 1e-6
 
 
 class Calibration(quantization.CalibrationDataReader):

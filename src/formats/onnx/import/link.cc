@@ -7,6 +7,7 @@
 
 #include "core/check.h"
 #include "core/flat_map.h"
+#include "formats/onnx/import/operators/microsoft/channel_block.h"
 #include "formats/onnx/import/table.h"
 #include "formats/onnx/wire/limits.h"
 
@@ -255,6 +256,7 @@ class Linker {
   /// `captures`. For any other graph `captures` is null, and they are errors.
   static void arrange(GraphProto& graph, std::set<std::string>* captures) {
     drop_initialized_inputs(graph);
+    add_channel_block(graph);
     Definitions definitions = find_definitions(graph);
     bool is_sorted = true;
     const auto is_found = [&](const std::string& name, size_t reader) {

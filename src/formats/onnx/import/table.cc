@@ -8,16 +8,33 @@ namespace ebb::onnx {
 const ConverterTable& all_converters() {
   return once([] {
     ConverterTable rows;
-    for (const Converters family :
-         {attention_converters(),   block_weight_converters(),  control_flow_converters(),
-          convolution_converters(), creation_converters(),      elementwise_converters(),
-          indexing_converters(),    microsoft_converters(),     microsoft_attention_converters(),
-          movement_converters(),    normalization_converters(), packing_converters(),
-          product_converters(),     quantization_converters(),  recurrent_converters(),
-          reduction_converters(),   resize_converters(),        sampling_converters(),
-          sequence_converters(),    signal_converters(),        microsoft_quantized_converters(),
-          encoder_converters(),     feature_converters(),       linear_model_converters(),
-          text_converters(),        tree_converters()}) {
+    for (const Converters family : {attention_converters(),
+                                    block_weight_converters(),
+                                    control_flow_converters(),
+                                    convolution_converters(),
+                                    creation_converters(),
+                                    elementwise_converters(),
+                                    indexing_converters(),
+                                    microsoft_converters(),
+                                    microsoft_attention_converters(),
+                                    movement_converters(),
+                                    normalization_converters(),
+                                    packing_converters(),
+                                    product_converters(),
+                                    quantization_converters(),
+                                    recurrent_converters(),
+                                    reduction_converters(),
+                                    resize_converters(),
+                                    sampling_converters(),
+                                    sequence_converters(),
+                                    signal_converters(),
+                                    blocked_layout_converters(),
+                                    microsoft_quantized_converters(),
+                                    encoder_converters(),
+                                    feature_converters(),
+                                    linear_model_converters(),
+                                    text_converters(),
+                                    tree_converters()}) {
       for (const Converter& converter : family) rows[converter.name][converter.since] = &converter;
     }
     return rows;

@@ -68,6 +68,7 @@ const ConverterTable& all_converters();
 // One for each file of operators/.
 Converters attention_converters();
 Converters block_weight_converters();
+Converters blocked_layout_converters();
 Converters control_flow_converters();
 Converters convolution_converters();
 Converters creation_converters();
