@@ -3,9 +3,10 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_ebb NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
 compile_by_folder(_ebb)
+target_include_directories(_ebb PRIVATE src)
 target_link_libraries(_ebb PRIVATE ebb_internal Python::NumPy)
 target_link_options(_ebb PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map,--gc-sections,--as-needed)
 

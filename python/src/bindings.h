@@ -6,7 +6,7 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/tensor.h"
 
-/// Adds to the module `_ebb`. Every file in this folder is compiled, so a new one needs only
+/// Adds to the module `_ebb`. Every file below this folder is compiled, so a new one needs only
 ///
 ///     EBB_BINDINGS(m) { m.def("softmax", &softmax, "input"_a, "dim"_a); }
 ///

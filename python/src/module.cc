@@ -5,7 +5,7 @@
 #include "bindings.h"
 #include "ebb/system.h"
 #include "platform/float_modes.h"
-#include "tensor_type.h"
+#include "tensor/tensor_type.h"
 
 namespace ebb::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "composites.h"
+#include "models/composites.h"
 
 #include "arrays.h"
 #include "core/check.h"

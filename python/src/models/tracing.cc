@@ -6,7 +6,7 @@
 #include "ebb/compile.h"
 #include "fields.h"
 #include "interrupts.h"
-#include "model.h"
+#include "models/model.h"
 
 namespace ebb::python {
 namespace {

@@ -5,7 +5,6 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
-#include "autocast.h"
 #include "bindings.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/in_place.h"
@@ -15,6 +14,7 @@
 #include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "operators/autocast.h"
 #include "ops/movement/diagonal_unfold.h"
 #include "ops/rules.h"
 

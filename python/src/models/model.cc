@@ -1,15 +1,15 @@
-#include "model.h"
+#include "models/model.h"
 
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 #include <optional>
 
 #include "arrays.h"
-#include "composites.h"
 #include "core/check.h"
 #include "ebb/state.h"
 #include "formats/onnx/import/import.h"
 #include "interrupts.h"
+#include "models/composites.h"
 #include "ops/rules.h"
 #include "platform/held_input.h"
 #include "runtime/run/model.h"

@@ -4,12 +4,12 @@
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string_view.h>
 
-#include "autocast.h"
 #include "bindings.h"
 #include "ebb/nn/functional.h"
 #include "ebb/nn/init.h"
 #include "ebb/nn/recurrent.h"
 #include "ebb/nn/utils.h"
+#include "operators/autocast.h"
 
 namespace ebb::python {
 namespace {

@@ -1,4 +1,4 @@
-#include "hooks.h"
+#include "tensor/hooks.h"
 
 #include "autograd/backward.h"
 #include "autograd/tape.h"

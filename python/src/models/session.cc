@@ -11,7 +11,7 @@
 #include "formats/onnx/import/import.h"
 #include "formats/onnx/wire/declarations.h"
 #include "interrupts.h"
-#include "model.h"
+#include "models/model.h"
 #include "runtime/run/chosen_outputs.h"
 #include "runtime/run/model.h"
 #include "runtime/run/variants.h"

@@ -12,7 +12,7 @@
 #include "ops/eager_layout.h"
 #include "ops/in_place.h"
 #include "ops/transform.h"
-#include "tensor_type.h"
+#include "tensor/tensor_type.h"
 
 namespace ebb::python {
 namespace {

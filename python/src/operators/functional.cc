@@ -7,13 +7,13 @@
 
 #include <array>
 
-#include "autocast.h"
 #include "bindings.h"
 #include "core/check.h"
 #include "ebb/ops/normalization.h"
 #include "ebb/ops/products.h"
 #include "ebb/ops/random.h"
 #include "ebb/ops/spatial.h"
+#include "operators/autocast.h"
 
 namespace ebb::python {
 namespace {

@@ -1,18 +1,18 @@
 // The class Tensor. It is a plain CPython type, so that `a + b` is one call from the interpreter to C++.
 // ebb/_methods.py gives it its methods.
 
-#include "tensor_type.h"
+#include "tensor/tensor_type.h"
 
 #include <structmember.h>
 
 #include "arrays.h"
-#include "autocast.h"
 #include "core/check.h"
 #include "ebb/ops/in_place.h"
 #include "ebb/ops/products.h"
 #include "ebb/ops/view.h"
-#include "hooks.h"
+#include "operators/autocast.h"
 #include "ops/transform.h"
+#include "tensor/hooks.h"
 
 namespace ebb::python {
 namespace {

@@ -8,7 +8,7 @@
 #include "ebb/ops/view.h"
 #include "ops/interceptor.h"
 #include "ops/movement/creation.h"
-#include "tensor_type.h"
+#include "tensor/tensor_type.h"
 
 namespace ebb::python {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <nanobind/stl/optional.h>
 
-#include "autocast.h"
 #include "bindings.h"
+#include "operators/autocast.h"
 #include "ops/elementwise/default_float.h"
 
 namespace ebb::python {

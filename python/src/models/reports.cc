@@ -5,12 +5,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "arrays.h"
-#include "composites.h"
 #include "core/check.h"
 #include "core/units.h"
 #include "ebb/profile.h"
 #include "interrupts.h"
-#include "model.h"
+#include "models/composites.h"
+#include "models/model.h"
 #include "platform/atomic_file.h"
 
 namespace ebb::python {
