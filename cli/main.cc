@@ -227,7 +227,7 @@ class Parser {
   Status execute(std::vector<std::string> words) {
     translate_help(words);
     for (const auto& [name, description] : kTextCommands) {
-      if (!words.empty() && words[0] == name) hand_over_to_python("ebb._language_cli", words);
+      if (!words.empty() && words[0] == name) hand_over_to_python("ebb._language.cli", words);
     }
     try {
       parse(words);

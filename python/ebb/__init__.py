@@ -7,7 +7,7 @@ from math import pi as pi
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 from typing import Any as _Any
 
-from ebb import _creation, _ebb, _foreach, _keywords, _layout, _ops, _random, _types
+from ebb import _creation, _ebb, _keywords, _layout, _ops, _random, _types
 from ebb import _methods as _methods
 from ebb import amp as amp
 from ebb import autograd as autograd
@@ -27,15 +27,16 @@ from ebb._ebb import release_memory as release_memory
 from ebb._ebb import set_flush_denormal as set_flush_denormal
 from ebb._ebb import set_num_threads as set_num_threads
 from ebb._ebb import version as _version
-from ebb._embedding import *
 from ebb._layout import *
 from ebb._lazy import lazy_attribute as _lazy_attribute
 from ebb._model import Model as Model
 from ebb._model import State as State
 from ebb._model import TensorInfo as TensorInfo
 from ebb._model import load as load
+from ebb._ops import foreach as _foreach
 from ebb._ops.complexes import *
 from ebb._ops.elementwise import *
+from ebb._ops.embedding import *
 from ebb._ops.gamma import *
 from ebb._ops.indexing import *
 from ebb._ops.matrices import *
@@ -100,13 +101,13 @@ if _TYPE_CHECKING:  # At run time, these load on first use.
     from ebb import special as special
     from ebb import testing as testing
     from ebb import torch as torch
+    from ebb._compiling.step import compile_step as compile_step
+    from ebb._compiling.tracing import CompiledModel as CompiledModel
+    from ebb._compiling.tracing import compile as compile
+    from ebb._compiling.tracing import export as export
     from ebb._language.model import LanguageModel as LanguageModel
     from ebb._language.model import load_language_model as load_language_model
     from ebb._serialization import save as save
-    from ebb._tracing import CompiledModel as CompiledModel
-    from ebb._tracing import compile as compile
-    from ebb._tracing import export as export
-    from ebb._training import compile_step as compile_step
     from ebb.func import vmap as vmap
 
 __version__ = _version()
@@ -173,10 +174,10 @@ _LAZY = {
     "LanguageModel": "_language.model",
     "load_language_model": "_language.model",
     "save": "_serialization",
-    "compile": "_tracing",
-    "CompiledModel": "_tracing",
-    "export": "_tracing",
-    "compile_step": "_training",
+    "compile": "_compiling.tracing",
+    "CompiledModel": "_compiling.tracing",
+    "export": "_compiling.tracing",
+    "compile_step": "_compiling.step",
 }
 
 

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ebb import _tracing
+from ebb._compiling import tracing
 from ebb._types import Error
 
 __all__ = ["export"]
@@ -21,7 +21,7 @@ def export(
     *,
     input_names: Sequence[str] | None = None,
     output_names: Sequence[str] | None = None,
-    dynamic_axes: _tracing.DynamicAxes | None = None,
+    dynamic_axes: tracing.DynamicAxes | None = None,
     opset_version: int | None = None,
     export_params: bool = True,
     do_constant_folding: bool = True,
@@ -33,7 +33,7 @@ def export(
         raise Error(f"onnx.export: opset_version={opset_version} is not supported; Ebb writes {_OPSET}")
     if not export_params:
         raise Error("onnx.export: export_params=False is not supported")
-    _tracing.export(
+    tracing.export(
         model,
         args,
         f,

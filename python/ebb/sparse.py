@@ -10,8 +10,8 @@ from typing import Any
 from ebb import _ebb, _types
 from ebb._creation import as_tensor
 from ebb._ebb import Tensor
-from ebb._embedding import embedding_bag
 from ebb._methods import _attach
+from ebb._ops.embedding import embedding_bag
 from ebb._types import Device, Error, Size
 
 __all__ = ["FloatTensor", "SparseTensor", "addmm", "mm", "sparse_coo", "sparse_coo_tensor", "sum"]

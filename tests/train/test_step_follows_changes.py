@@ -20,7 +20,7 @@ import pytest
 
 import ebb
 from ebb import nn
-from ebb._training import _Trace
+from ebb._compiling.step import _Trace
 
 GAIN = 1.0
 

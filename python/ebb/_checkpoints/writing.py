@@ -13,7 +13,7 @@ from typing import IO, Any
 from ebb import _ebb, _types
 from ebb._checkpoints import builders, modules
 from ebb._checkpoints.builders import Storage
-from ebb._code import is_ours
+from ebb._compiling.code import is_ours
 from ebb._ebb import Tensor
 from ebb._layout import as_real
 from ebb.nn._module import Module

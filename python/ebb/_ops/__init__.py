@@ -31,6 +31,6 @@ FAMILIES = (
 )  # fmt: skip
 
 # Users' pickles name the modules that these functions were in before.
-for _name in ("ebb._math", "ebb._shapes", "ebb._statistics"):
+for _name in ("ebb._embedding", "ebb._math", "ebb._shapes", "ebb._statistics"):
     sys.modules[_name] = ModuleType(_name)
     vars(sys.modules[_name]).update(__getattr__=moved_to("ebb"), Selected=arguments.Selected)

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from ebb import _ebb
 from ebb._ebb import Tensor
-from ebb._gradcheck import gradcheck, gradgradcheck
 from ebb._lazy import complex_package, lazy_attribute
 from ebb._types import Error
+from ebb.autograd._gradcheck import gradcheck, gradgradcheck
 
 if TYPE_CHECKING:  # At run time, it loads on first use.
     from ebb.autograd import functional

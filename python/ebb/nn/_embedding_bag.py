@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ebb import _ebb
 from ebb._ebb import Tensor
-from ebb._embedding import cap_rows
+from ebb._ops.embedding import cap_rows
 from ebb._types import Device, Error, dtype, uint8
 from ebb.nn._layers import _Table
 from ebb.nn.parameter import Parameter

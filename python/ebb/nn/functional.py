@@ -24,9 +24,9 @@ from ebb._ebb import (
     tanh,
 )
 from ebb._ebb import log_sigmoid as logsigmoid
-from ebb._embedding import embedding_bag
 from ebb._keywords import adapt_all
 from ebb._ops.elementwise import hardshrink
+from ebb._ops.embedding import embedding_bag
 from ebb._ops.products import pdist
 from ebb.nn._attention import multi_head_attention_forward
 from ebb.nn._functions.activations import (

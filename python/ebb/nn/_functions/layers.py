@@ -5,8 +5,8 @@ from __future__ import annotations
 from ebb import _ebb
 from ebb._creation import Sizes
 from ebb._ebb import Tensor
-from ebb._embedding import cap_rows
 from ebb._ops.arguments import Dims, is_empty, require_rank
+from ebb._ops.embedding import cap_rows
 from ebb._types import Error, finfo, float32, float64
 from ebb.amp import _float32_operand, _full_precision
 

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from ebb import _ebb
-from ebb._code import (
+from ebb._compiling.code import (
     IMMUTABLE_TYPE,
     imported_modules,
     is_foreign,

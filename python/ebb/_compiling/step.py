@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ebb import _ebb
+from ebb._compiling.surroundings import Surroundings
 from ebb._ebb import Tensor
-from ebb._surroundings import Surroundings
 from ebb._types import Error
 from ebb.nn._module import Module
 from ebb.optim._single import group_numbers, is_separable, step_alone

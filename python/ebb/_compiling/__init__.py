@@ -1,0 +1,1 @@
+"""Eager code as a graph: `compile`, `export` and `compile_step`."""
