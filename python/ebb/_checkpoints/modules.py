@@ -13,7 +13,8 @@ from ebb._checkpoints.layer_sizes import bytes_to_build
 from ebb._ebb import Tensor
 from ebb._types import Error
 from ebb.nn._hooks import Entry, Event
-from ebb.nn._module import Kind, Module
+from ebb.nn._members import Kind
+from ebb.nn._module import Module
 from ebb.nn._native import Layer
 
 _OWN_BOOKS = ("_native", "_members", "_hooks", "_deleted")

@@ -6,7 +6,8 @@ from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, Va
 from typing import Any, ClassVar, Generic, Self, TypeVar, overload
 
 from ebb._ebb import Tensor
-from ebb.nn._module import Kind, Module
+from ebb.nn._members import Kind
+from ebb.nn._module import Module
 from ebb.nn.parameter import Parameter
 
 Item = TypeVar("Item")

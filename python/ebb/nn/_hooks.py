@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from ebb._creation import zeros
 from ebb._ebb import Tensor, is_grad_enabled
+from ebb._methods import Hook
 from ebb._types import Error
 from ebb.autograd import Function
+
+if TYPE_CHECKING:
+    from ebb.nn._module import Module
 
 # PyTorch keeps each kind in a dict named `_KIND_hooks`.
 Event = Literal[
@@ -16,6 +22,7 @@ Event = Literal[
     "state_dict_pre", "state_dict", "load_state_dict_pre", "load_state_dict_post",
 ]  # fmt: skip
 _Gradients = tuple[Tensor | None, ...]
+_numbers = itertools.count()
 
 
 class Entry(NamedTuple):
@@ -27,6 +34,55 @@ class Entry(NamedTuple):
 
 def functions_for(event: Event, entries: Iterable[Entry]) -> list[Callable[..., Any]]:
     return [entry.function for entry in entries if entry.event == event]
+
+
+def add_hook(module: Module, entry: Entry, prepend: bool = False) -> Hook:
+    present, reference = module._hooks or {}, weakref.ref(module)
+    number = next(n for n in _numbers if n not in present)  # Some may come from another process.
+    vars(module)["_hooks"] = {number: entry} | present if prepend else present | {number: entry}
+    module._redirect_if_customised()
+
+    def remove() -> None:
+        if (owner := reference()) is not None and owner._hooks:
+            owner._hooks.pop(number, None)
+            owner._redirect_if_customised()
+
+    return Hook(remove)
+
+
+class _Hooks(MutableMapping[int, Any]):
+    """A module's hooks for one event. Changing this changes the module."""
+
+    def __init__(self, module: Module, event: Event) -> None:
+        self._module, self._event = module, event
+
+    def _entries(self) -> dict[int, Entry]:
+        return {n: entry for n, entry in (self._module._hooks or {}).items() if entry.event == self._event}
+
+    def __getitem__(self, number: int) -> Any:
+        return self._entries()[number].function
+
+    def __setitem__(self, number: int, hook: Any) -> None:
+        vars(self._module)["_hooks"] = (self._module._hooks or {}) | {number: Entry(self._event, hook)}
+        self._module._redirect_if_customised()
+
+    def __delitem__(self, number: int) -> None:
+        del (self._module._hooks if number in self and self._module._hooks else {})[number]
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._entries())
+
+    def __len__(self) -> int:
+        return len(self._entries())
+
+
+def hooks_property(event: Event) -> property:
+    def replace(module: Module, hooks: Mapping[int, Any]) -> None:
+        kept, present = dict(hooks), _Hooks(module, event)
+        present.clear()
+        present.update(kept)
+
+    return property(lambda module: _Hooks(module, event), replace)
 
 
 class _Watch(Function):

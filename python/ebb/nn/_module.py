@@ -7,70 +7,30 @@ sees every cycle. Members are mirrored in `__dict__`, which makes reading one an
 from __future__ import annotations
 
 import builtins
-import itertools
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
-from enum import IntEnum
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self, cast
+from typing import Any, ClassVar, NoReturn, Self
 
 from ebb import _ebb, _types
-from ebb._creation import as_tensor, zeros_like
+from ebb._creation import zeros_like
 from ebb._ebb import NativeModule, Tensor
 from ebb._layout import as_real
 from ebb._methods import Hook
 from ebb._types import Device, Error
 from ebb.autograd import no_grad
-from ebb.nn._hooks import Entry, Event, call_with_hooks, functions_for
+from ebb.nn import _state_dicts
+from ebb.nn._hooks import Entry, Event, add_hook, call_with_hooks, functions_for, hooks_property
+from ebb.nn._members import BUFFERS, Kind, Members, dotted
+from ebb.nn._state_dicts import IncompatibleKeys
 from ebb.nn.parameter import Buffer, Parameter
 
-
-class Kind(IntEnum):
-    """As Module::Member::Kind."""
-
-    PARAMETER = 0
-    BUFFER = 1
-    TRANSIENT_BUFFER = 2
-    CHILD = 3
-
-
-class IncompatibleKeys(NamedTuple):
-    missing_keys: list[str]
-    unexpected_keys: list[str]
-
-    def __repr__(self) -> str:
-        if not any(self):
-            return "<All keys matched successfully>"
-        return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
-
-
-_hook_numbers = itertools.count()
-_BUFFERS = (Kind.BUFFER, Kind.TRANSIENT_BUFFER)
-_EXTRA_STATE = "_extra_state"
 _PICKLE_VERSION = 2
-
-
-def _dotted(prefix: str, name: str) -> str:
-    return f"{prefix}.{name}" if prefix else name
-
-
-def _as_loadable(value: Any, key: str) -> Any:
-    """Another library's array as a tensor. A module's extra state is its own affair."""
-    return as_tensor(value) if hasattr(value, "__dlpack__") and not key.endswith(_EXTRA_STATE) else value
 
 
 def _skip_first(function: Callable[..., Any], first: object, *rest: object) -> Any:
     return function(*rest)
-
-
-def _hooks_property(event: Event) -> property:
-    def replace(module: Module, hooks: Mapping[int, Any]) -> None:
-        kept, present = dict(hooks), _Hooks(module, event)
-        present.clear()
-        present.update(kept)
-
-    return property(lambda module: _Hooks(module, event), replace)
 
 
 class Module:
@@ -136,7 +96,7 @@ class Module:
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
     ) -> Hook:
         """`hook(module, args)` runs before each call, and may return other arguments."""
-        return self._add_hook(Entry("forward_pre", hook, with_kwargs), prepend)
+        return add_hook(self, Entry("forward_pre", hook, with_kwargs), prepend)
 
     def register_forward_hook(
         self,
@@ -147,25 +107,25 @@ class Module:
         always_call: bool = False,
     ) -> Hook:
         """`hook(module, args, output)` runs after each call, and may return another output."""
-        return self._add_hook(Entry("forward", hook, with_kwargs, always_call), prepend)
+        return add_hook(self, Entry("forward", hook, with_kwargs, always_call), prepend)
 
     def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Hook:
         """`hook(module, grad_output)` may return other gradients for the outputs."""
-        return self._add_hook(Entry("backward_pre", hook), prepend)
+        return add_hook(self, Entry("backward_pre", hook), prepend)
 
     def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> Hook:
         """`hook(module, grad_input, grad_output)` may return other gradients for the positional inputs."""
-        return self._add_hook(Entry("backward", hook), prepend)
+        return add_hook(self, Entry("backward", hook), prepend)
 
     def register_backward_hook(self, hook: Callable[..., Any]) -> NoReturn:
         """PyTorch gives this hook the gradients of whichever operator its module happens to end with."""
         raise Error("register_backward_hook is not supported; use register_full_backward_hook")
 
     def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> Hook:
-        return self._add_hook(Entry("state_dict_pre", hook))
+        return add_hook(self, Entry("state_dict_pre", hook))
 
     def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> Hook:
-        return self._add_hook(Entry("state_dict", hook))
+        return add_hook(self, Entry("state_dict", hook))
 
     _register_state_dict_hook = register_state_dict_post_hook
 
@@ -173,25 +133,12 @@ class Module:
         return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(self, hook: Callable[..., Any], with_module: bool = False) -> Hook:
-        return self._add_hook(
-            Entry("load_state_dict_pre", hook if with_module else partial(_skip_first, hook))
+        return add_hook(
+            self, Entry("load_state_dict_pre", hook if with_module else partial(_skip_first, hook))
         )
 
     def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> Hook:
-        return self._add_hook(Entry("load_state_dict_post", hook))
-
-    def _add_hook(self, entry: Entry, prepend: bool = False) -> Hook:
-        present, reference = self._hooks or {}, weakref.ref(self)
-        number = next(n for n in _hook_numbers if n not in present)  # Some may come from another process.
-        vars(self)["_hooks"] = {number: entry} | present if prepend else present | {number: entry}
-        self._redirect_if_customised()
-
-        def remove() -> None:
-            if (module := reference()) is not None and module._hooks:
-                module._hooks.pop(number, None)
-                module._redirect_if_customised()
-
-        return Hook(remove)
+        return add_hook(self, Entry("load_state_dict_post", hook))
 
     def _hooks_for(self, event: Event) -> list[Callable[..., Any]]:
         return functions_for(event, self._hooks.values()) if self._hooks else []
@@ -227,7 +174,7 @@ class Module:
         self._register_checked(name, Kind.PARAMETER, param)
 
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
-        self._require_free(name, *_BUFFERS)
+        self._require_free(name, *BUFFERS)
         self._register_checked(name, Kind.BUFFER if persistent else Kind.TRANSIENT_BUFFER, tensor)
 
     def add_module(self, name: str, module: Module | None) -> None:
@@ -273,7 +220,7 @@ class Module:
 
     @property
     def _modules(self) -> MutableMapping[str, Any]:
-        return _Members(self, Kind.CHILD)
+        return Members(self, Kind.CHILD)
 
     @_modules.setter
     def _modules(self, children: Mapping[str, Module | None]) -> None:
@@ -283,19 +230,19 @@ class Module:
 
     @property
     def _parameters(self) -> MutableMapping[str, Any]:
-        return _Members(self, Kind.PARAMETER)
+        return Members(self, Kind.PARAMETER)
 
     @property
     def _buffers(self) -> MutableMapping[str, Any]:
-        return _Members(self, *_BUFFERS)
+        return Members(self, *BUFFERS)
 
     @property
     def _non_persistent_buffers_set(self) -> frozenset[str]:
-        return frozenset(_Members(self, Kind.TRANSIENT_BUFFER))
+        return frozenset(Members(self, Kind.TRANSIENT_BUFFER))
 
-    _forward_pre_hooks = _hooks_property("forward_pre")
-    _forward_hooks = _hooks_property("forward")
-    _backward_hooks = _hooks_property("backward")
+    _forward_pre_hooks = hooks_property("forward_pre")
+    _forward_hooks = hooks_property("forward")
+    _backward_hooks = hooks_property("backward")
 
     def _get_name(self) -> str:
         return type(self).__name__
@@ -319,7 +266,7 @@ class Module:
                     seen.add(module)
                 yield path, module
                 pending += [
-                    (_dotted(path, name), child)
+                    (dotted(path, name), child)
                     for name, child in reversed([*module._own(Kind.CHILD).items()])
                 ]
 
@@ -334,7 +281,7 @@ class Module:
             for name, tensor in module._own(*kinds).items():
                 if not (distinct and id(tensor) in seen):
                     seen.add(id(tensor))
-                    yield _dotted(path, name), tensor
+                    yield dotted(path, name), tensor
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
@@ -344,7 +291,7 @@ class Module:
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
-        return self._named_tensors([*_BUFFERS], prefix, recurse, remove_duplicate)
+        return self._named_tensors([*BUFFERS], prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         return (child for _, child in self.named_children())
@@ -375,7 +322,7 @@ class Module:
 
     def get_buffer(self, target: str) -> Tensor:
         path, _, name = target.rpartition(".")
-        buffer: Tensor | None = self.get_submodule(path)._own(*_BUFFERS).get(name)
+        buffer: Tensor | None = self.get_submodule(path)._own(*BUFFERS).get(name)
         if buffer is None:
             raise AttributeError(f"{type(self).__name__} has no buffer {target!r}")
         return buffer
@@ -406,31 +353,13 @@ class Module:
     def set_extra_state(self, state: Any) -> None:
         raise NotImplementedError(f"{type(self).__name__} has no set_extra_state")
 
-    def _persistent(self) -> dict[str, Tensor]:
-        return self._own(Kind.PARAMETER) | self._own(Kind.BUFFER)
-
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        for name, x in self._persistent().items():
-            destination[prefix + name] = x if keep_vars else x.detach()
-        if self._overrides("get_extra_state"):
-            destination[prefix + _EXTRA_STATE] = self.get_extra_state()
+        _state_dicts.save_own(self, destination, prefix, keep_vars)
 
     def state_dict(
         self, destination: Any = None, prefix: str = "", keep_vars: bool = False
     ) -> OrderedDict[str, Any]:
-        state: Any = destination
-        if state is None:
-            state = OrderedDict()
-            state._metadata = OrderedDict()
-        metadata = getattr(state, "_metadata", {})[prefix[:-1]] = {"version": self._version}
-        for hook in self._hooks_for("state_dict_pre"):
-            hook(self, prefix, keep_vars)
-        self._save_to_state_dict(state, prefix, keep_vars)
-        for name, child in self._own(Kind.CHILD).items():
-            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
-        for hook in self._hooks_for("state_dict"):
-            state = state if (changed := hook(self, state, prefix, metadata)) is None else changed
-        return cast(OrderedDict[str, Any], state)
+        return _state_dicts.save(self, destination, prefix, keep_vars)
 
     def _load_from_state_dict(
         self,
@@ -443,74 +372,15 @@ class Module:
         error_msgs: list[str],
     ) -> None:
         """Loads what is the module's own, and none of its children's."""
-        for hook in self._hooks_for("load_state_dict_pre"):
-            hook(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
-        own = self._persistent()
-        for name, x in own.items():
-            key = prefix + name
-            if key not in state_dict:
-                missing_keys += [key] * strict
-            elif not isinstance(given := state_dict[key], Tensor):
-                error_msgs.append(f'"{key}" is not a tensor with elements')
-            elif given.shape != x.shape:
-                error_msgs.append(f'"{key}" has shape {list(given.shape)}, expected {list(x.shape)}')
-            elif not local_metadata.get("assign_to_params_buffers"):
-                x.detach().copy_(given.detach())
-            elif isinstance(x, Parameter):
-                parameter = given if isinstance(given, Parameter) else Parameter(given, False)
-                setattr(self, name, parameter.requires_grad_(x.requires_grad))
-            else:
-                setattr(self, name, given)
-        known = {*own, *self._modules}
-        if self._overrides("set_extra_state"):
-            known.add(_EXTRA_STATE)
-            if prefix + _EXTRA_STATE in state_dict:
-                self.set_extra_state(state_dict[prefix + _EXTRA_STATE])
-            else:
-                missing_keys += [prefix + _EXTRA_STATE] * strict
-        for key in state_dict if strict else ():
-            name = key.removeprefix(prefix)
-            if key.startswith(prefix) and name not in known and name.partition(".")[0] not in self._modules:
-                unexpected_keys.append(key)
+        faults = missing_keys, unexpected_keys, error_msgs
+        _state_dicts.load_own(self, state_dict, prefix, local_metadata, strict, faults)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copies tensors or arrays in. If anything is wrong, it lists every fault. It then changes nothing,
         unless with `assign`, or where a module's own code takes part in loading."""
-        state = {name: _as_loadable(x, name) for name, x in state_dict.items()}
-        metadata = getattr(state_dict, "_metadata", None) or {}
-        is_customised = assign
-        for path, module in self.named_modules(remove_duplicate=False):
-            is_customised |= module._overrides("_load_from_state_dict", "set_extra_state")
-            is_customised |= any(x.is_complex() for x in module._persistent().values())
-            is_customised |= bool(
-                module._hooks_for("load_state_dict_pre") + module._hooks_for("load_state_dict_post")
-            )
-            counter = module._own(Kind.BUFFER).get("num_batches_tracked")
-            if counter is not None and metadata.get(path, {}).get("version", 1) < module._version:
-                state.setdefault(_dotted(path, "num_batches_tracked"), counter)
-        if not is_customised:
-            return IncompatibleKeys(*self._native.load_state_dict(state, strict))
-
-        keys, faults = IncompatibleKeys([], []), list[str]()
-
-        def load(module: Module, part: dict[str, Any], prefix: str) -> None:
-            local = {**metadata.get(prefix[:-1], {}), "assign_to_params_buffers": assign}
-            module._load_from_state_dict(part, prefix, local, True, *keys, faults)
-            for name, child in module._own(Kind.CHILD).items():
-                start = f"{prefix}{name}."
-                load(child, {key: x for key, x in part.items() if key.startswith(start)}, start)
-            for hook in module._hooks_for("load_state_dict_post"):
-                hook(module, keys)
-
-        load(self, state, "")
-        if strict:
-            faults += [f'"{key}" is missing' for key in keys.missing_keys]
-            faults += [f'"{key}" is unexpected' for key in keys.unexpected_keys]
-        if faults:
-            raise Error("\n  ".join(["load_state_dict: not everything was loaded, because", *faults]))
-        return keys
+        return _state_dicts.load(self, state_dict, strict, assign)
 
     @property
     def training(self) -> bool:
@@ -547,7 +417,7 @@ class Module:
                 if converted is not parameter:
                     parameter.data = converted
                     parameter.grad = None if gradient is None else fn(gradient)
-        for name, buffer in self._own(*_BUFFERS).items():
+        for name, buffer in self._own(*BUFFERS).items():
             if (converted := fn(buffer)) is not buffer:
                 self._register(name, self._members[name], converted)
         return self
@@ -651,58 +521,6 @@ class Module:
         if self._own(Kind.CHILD) or len(lines) > 1:
             return "\n  ".join([f"{self._get_name()}(", *lines]) + "\n)"
         return f"{self._get_name()}({''.join(lines)})"
-
-
-class _Members(MutableMapping[str, Any]):
-    """A module's members of some kinds. Changing this changes the module. A new one is of the first kind."""
-
-    def __init__(self, module: Module, *kinds: Kind) -> None:
-        self._module, self._kinds = module, kinds
-
-    def __getitem__(self, name: str) -> Any:
-        if self._module._members.get(name) not in self._kinds:
-            raise KeyError(name)
-        return vars(self._module)[name]
-
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._module._register(name, self._module._members[name] if name in self else self._kinds[0], value)
-
-    def __delitem__(self, name: str) -> None:
-        if name not in self:
-            raise KeyError(name)
-        delattr(self._module, name)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter([name for name, kind in self._module._members.items() if kind in self._kinds])
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-
-class _Hooks(MutableMapping[int, Any]):
-    """A module's hooks for one event. Changing this changes the module."""
-
-    def __init__(self, module: Module, event: Event) -> None:
-        self._module, self._event = module, event
-
-    def _entries(self) -> dict[int, Entry]:
-        return {n: entry for n, entry in (self._module._hooks or {}).items() if entry.event == self._event}
-
-    def __getitem__(self, number: int) -> Any:
-        return self._entries()[number].function
-
-    def __setitem__(self, number: int, hook: Any) -> None:
-        vars(self._module)["_hooks"] = (self._module._hooks or {}) | {number: Entry(self._event, hook)}
-        self._module._redirect_if_customised()
-
-    def __delitem__(self, number: int) -> None:
-        del (self._module._hooks if number in self and self._module._hooks else {})[number]
-
-    def __iter__(self) -> Iterator[int]:
-        return iter(self._entries())
-
-    def __len__(self) -> int:
-        return len(self._entries())
 
 
 def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:

@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 
 from ebb import _types
 from ebb._ebb import NativeModule, Tensor
-from ebb.nn._module import Kind, Module
+from ebb.nn._members import Kind
+from ebb.nn._module import Module
 from ebb.nn.parameter import Parameter
 
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from ebb._ebb import Tensor
 from ebb._types import Error
-from ebb.nn._module import Kind, Module
+from ebb.nn._members import Kind
+from ebb.nn._module import Module
 
 
 def functional_call(
