@@ -112,7 +112,8 @@ def check(root: Path) -> Iterator[str]:
     for front in FRONTS:
         for name, text in sources(root / front):
             yield from system_uses(f"{front}/{name}", text)
-    files = Counter(file.parent for file in (root / "src").rglob("*") if file.is_file())
+    found = (file for top in ("src", "python") for file in (root / top).rglob("*"))
+    files = Counter(file.parent for file in found if file.is_file() and file.suffix != ".pyc")
     for folder, count in sorted(files.items()):
         if count > MOST_FILES:
             yield f"{folder.relative_to(root)} has {count} files, and the limit is {MOST_FILES}"

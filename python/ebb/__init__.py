@@ -29,6 +29,8 @@ from ebb._ebb import set_num_threads as set_num_threads
 from ebb._ebb import version as _version
 from ebb._layout import *
 from ebb._lazy import lazy_attribute as _lazy_attribute
+from ebb._methods.printing import set_printoptions as set_printoptions
+from ebb._methods.storage import *
 from ebb._model import Model as Model
 from ebb._model import State as State
 from ebb._model import TensorInfo as TensorInfo
@@ -49,11 +51,9 @@ from ebb._ops.signals import *
 from ebb._ops.sorting import *
 from ebb._ops.statistics import *
 from ebb._ops.strided import *
-from ebb._printing import set_printoptions as set_printoptions
 from ebb._random import *
 from ebb._reports import *
 from ebb._settings import *
-from ebb._storage import *
 from ebb._types import Error as Error
 from ebb._types import OutOfMemoryError as OutOfMemoryError
 from ebb._types import Size as Size

@@ -10,7 +10,7 @@ from typing import Any
 from ebb import _ebb, _types
 from ebb._creation import as_tensor
 from ebb._ebb import Tensor
-from ebb._methods import _attach
+from ebb._methods.registry import attach
 from ebb._ops.embedding import embedding_bag
 from ebb._types import Device, Error, Size
 
@@ -251,7 +251,7 @@ def _to_sparse(self: Tensor) -> Any:
     return SparseTensor(places, self[tuple(places)], self.shape, True)
 
 
-_attach("to_sparse", _to_sparse)
+attach("to_sparse", _to_sparse)
 
 
 def mm(mat1: SparseTensor | Tensor, mat2: SparseTensor | Tensor) -> Any:

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from ebb import _ebb, _layout, _printing, _types
+from ebb import _ebb, _layout, _types
 from ebb._ebb import Tensor
 from ebb._methods import Hook
+from ebb._methods.printing import describe
 from ebb._types import Error, Size, bool_, dtype, float32, float64
 from ebb.autograd import Function, FunctionCtx
 
@@ -363,4 +364,4 @@ class ComplexTensor:
         return format(self.item() if self.ndim == 0 else repr(self), spec)
 
     def __repr__(self) -> str:
-        return _printing.describe(self)  # type: ignore[arg-type]
+        return describe(self)  # type: ignore[arg-type]

@@ -30,7 +30,7 @@ FAMILIES = (
     signals, sorting, statistics, strided,
 )  # fmt: skip
 
-# Users' pickles name the modules that these functions were in before.
-for _name in ("ebb._embedding", "ebb._math", "ebb._shapes", "ebb._statistics"):
+# Users' pickles name the modules that these functions and classes were in before.
+for _name in ("ebb._embedding", "ebb._math", "ebb._shapes", "ebb._statistics", "ebb._storage"):
     sys.modules[_name] = ModuleType(_name)
     vars(sys.modules[_name]).update(__getattr__=moved_to("ebb"), Selected=arguments.Selected)

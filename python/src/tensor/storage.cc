@@ -1,4 +1,4 @@
-// The memory under a tensor, for ebb/_storage.py and for checkpoints.
+// The memory under a tensor, for ebb/_methods/storage.py and for checkpoints.
 
 #include <algorithm>
 

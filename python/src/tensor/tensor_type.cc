@@ -1,5 +1,5 @@
 // The class Tensor. It is a plain CPython type, so that `a + b` is one call from the interpreter to C++.
-// ebb/_methods.py gives it its methods.
+// ebb/_methods/ gives it its methods.
 
 #include "tensor/tensor_type.h"
 

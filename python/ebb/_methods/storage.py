@@ -1,4 +1,4 @@
-"""The memory under a tensor, and where it lives. Importing this module attaches the methods to Tensor."""
+"""The memory under a tensor, and where it lives."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ebb import _ebb, _types
 from ebb._ebb import Tensor
-from ebb._methods import _method
+from ebb._methods.registry import method
 
 __all__ = ["UntypedStorage"]
 
@@ -54,37 +54,37 @@ class UntypedStorage:
     untyped = cpu
 
 
-@_method
+@method
 def untyped_storage(self: Tensor) -> Any:
     return UntypedStorage(self)
 
 
-@_method
+@method
 def storage_offset(self: Tensor) -> int:
     return _ebb.byte_offset_of(self) // self.dtype.itemsize
 
 
-@_method
+@method
 def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
     raise _types.Error("cuda: there is no CUDA device; Ebb runs on the CPU")
 
 
-@_method
+@method
 def pin_memory(self: Tensor) -> Tensor:
     raise _types.Error("pin_memory: there is no accelerator to pin memory for; Ebb runs on the CPU")
 
 
-@_method
+@method
 def is_pinned(self: Tensor) -> bool:
     return False
 
 
-@_method
+@method
 def get_device(self: Tensor) -> int:
     return -1
 
 
-@_method
+@method
 def is_shared(self: Tensor) -> bool:
     return _ebb.has_data(self) and _ebb.memory_of(self).data_ptr() in _shared
 
@@ -118,7 +118,7 @@ def _send_shared_by_reference(cls: type[Tensor]) -> None:
         ForkingPickler.register(each, _reduce_for_process)
 
 
-@_method
+@method
 def share_memory_(self: Tensor) -> Tensor:
     """Moves the elements to memory that other processes can share. Views made earlier stay behind."""
     from multiprocessing.heap import Arena
