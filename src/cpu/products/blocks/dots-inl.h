@@ -62,18 +62,30 @@ HWY_INLINE VU magnitudes(VU codes) { return VU{_mm256_abs_epi8(codes.raw)}; }
 HWY_INLINE VI with_signs(VI a, VU codes) { return VI{_mm256_sign_epi8(a.raw, codes.raw)}; }
 #endif
 
+/// Hides where a sum came from. Otherwise GCC reorders a group's additions into a tree, for which it first
+/// stores all the products on the stack.
+HWY_INLINE VI in_register(VI sum) {
+  auto raw = sum.raw;
+  asm("" : "+v"(raw));
+  return VI{raw};
+}
+
 /// Sixteen products of a 4-bit code fit an int16, so a group is widened only once.
 struct SmallPairs {
   static constexpr int kBias = 0;
 
   static HWY_INLINE VI start(int32_t /*first*/) { return hn::Zero(DI()); }
-  static HWY_INLINE VI add(VI sum, VU codes, VI a) { return add_int16s(sum, byte_pairs(codes, a)); }
+  static HWY_INLINE VI add(VI sum, VU codes, VI a) {
+    return in_register(add_int16s(sum, byte_pairs(codes, a)));
+  }
   static HWY_INLINE VI total(VI sum, int32_t first) { return int16_pairs(sum) + hn::Set(DI(), first); }
 };
 
 /// For codes of up to seven bits.
 struct Pairs : SumsInInt32<0> {
-  static HWY_INLINE VI add(VI sum, VU codes, VI a) { return sum + int16_pairs(byte_pairs(codes, a)); }
+  static HWY_INLINE VI add(VI sum, VU codes, VI a) {
+    return in_register(sum + int16_pairs(byte_pairs(codes, a)));
+  }
 };
 
 /// A pair of 8-bit codes would saturate. So they are made signed, and their signs move to A.
