@@ -6,6 +6,7 @@
 #include "core/arithmetic.h"
 #include "core/meter.h"
 #include "core/shelf.h"
+#include "core/threads/parallel.h"
 #include "ebb/system.h"
 #include "platform/locks.h"
 #include "platform/pages.h"
@@ -190,7 +191,12 @@ std::shared_ptr<detail::Storage> allocate_lasting_storage(int64_t bytes) {
 
 std::shared_ptr<detail::Storage> allocate_resident_storage(int64_t bytes) {
   auto storage = allocate_lasting_storage(bytes);
-  if (!kSanitized && bytes >= kHugePage) make_resident(storage->data, bytes);
+  if (kSanitized || bytes < kHugePage) return storage;
+  // The system takes longer to zero the pages than to fill them from a file, so each thread takes a share.
+  const int64_t share = round_up(ceil_div(bytes, thread_count()), kHugePage);
+  parallel_for(ceil_div(bytes, share), 1, [&](int64_t begin, int64_t end) {
+    make_resident(storage->data + begin * share, std::min(end * share, bytes) - begin * share);
+  });
   return storage;
 }
 
