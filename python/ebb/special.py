@@ -1,4 +1,4 @@
-"""Special functions. They are computed in float64, and rounded to the input's dtype."""
+"""Special functions. Most are computed in float64, and rounded to the input's dtype."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ebb import _ebb
 from ebb._ebb import Tensor, erf, exp2, expm1, log1p, logsumexp
 from ebb._ebb import sigmoid as expit
 from ebb._keywords import adapt_all
-from ebb._ops.analytic import analytic, polynomial
+from ebb._ops.analytic import analytic, either, polynomial
 from ebb._ops.arguments import floating, promoted_to_floating
 from ebb._ops.elementwise import logit, round, sinc, xlogy
 from ebb._ops.gamma import digamma, polygamma, zeta
@@ -28,6 +28,8 @@ from ebb._ops.probability import (
     i0e,
     i1,
     i1e,
+    log_ndtr,
+    ndtr,
     ndtri,
 )
 from ebb._ops.reductions import log_softmax, softmax
@@ -59,21 +61,6 @@ def xlog1py(input: Tensor | float, other: Tensor | float) -> Tensor:
     return x * _ebb.where((x == 0) & ((y <= -1) | y.isinf()), 0, y).log1p()
 
 
-def ndtr(input: Tensor) -> Tensor:
-    x = floating(input)
-    return (erfc(x.double() * -math.sqrt(0.5)) / 2).to(x.dtype)
-
-
-def log_ndtr(input: Tensor) -> Tensor:
-    def compute(x: Tensor) -> Tensor:
-        t = x * math.sqrt(0.5)
-        return _ebb.where(x < 0, (erfcx(-t) / 2).log() - t.square(), (erfc(t) / -2).log1p())
-
-    return analytic(
-        "log_ndtr", compute, [lambda x, _: math.sqrt(2 / math.pi) / erfcx(x * -math.sqrt(0.5))], input
-    )
-
-
 # Bessel functions of orders 0 and 1: a power series near zero, and an expansion or an integral far from it.
 
 _FAR = 13
@@ -92,15 +79,27 @@ def _oscillation(order: int, x: Tensor, phase: float) -> Tensor:
     return (even * angles.cos() - odd / x * angles.sin()) / (math.pi / 2 * x).sqrt()
 
 
+def _series(order: int, x: Tensor, coefficients: list[float]) -> Tensor:
+    total = polynomial(x.square() / -4, coefficients)
+    return total * (x / 2) if order else total
+
+
 def _first_kind(order: int, x: Tensor) -> Tensor:
-    near = polynomial(x.square() / -4, bessel_coefficients(order)) * (x / 2) ** order
-    return _ebb.where(x.abs() < _FAR, near, _oscillation(order, x.abs(), 0) * x.sign() ** order)
+    return either(
+        x.abs() < _FAR,
+        lambda: _series(order, x, bessel_coefficients(order)),
+        lambda: _oscillation(order, x.abs(), 0) * x.sign() ** order,
+    )
 
 
 def _second_kind(order: int, x: Tensor) -> Tensor:
-    series = polynomial(x.square() / -4, _logarithmic_coefficients(order)) * (x / 2) ** order
-    near = (2 * (x / 2).log() * _first_kind(order, x) - series - (2 / x if order else 0)) / math.pi
-    return _ebb.where(x == 0, -math.inf, _ebb.where(x < _FAR, near, _oscillation(order, x, 0.5)))
+    def near() -> Tensor:
+        first, series = (
+            _series(order, x, each(order)) for each in (bessel_coefficients, _logarithmic_coefficients)
+        )
+        return (2 * (x / 2).log() * first - series - (2 / x if order else 0)) / math.pi
+
+    return _ebb.where(x == 0, -math.inf, either(x < _FAR, near, lambda: _oscillation(order, x, 0.5)))
 
 
 def _scaled_decay(order: int, x: Tensor) -> Tensor:

@@ -44,7 +44,24 @@ def test_erfinv_in_float32_over_several_blocks():
     )
 
 
-@pytest.mark.parametrize("n", [1, 2, 5])
+@pytest.mark.parametrize("name", ["erfc", "erfcx", "ndtr", "log_ndtr", "ndtri"])
+def test_the_shorter_forms_in_float32(name):
+    x = np.concatenate([SHARES, np.linspace(0, 1, 5001)] if name == "ndtri" else [np.linspace(-15, 15, 5001)])
+    x = np.concatenate([x, [np.inf, -np.inf, np.nan, 1e15, -1e15]]).astype(np.float32)
+    with np.errstate(over="ignore"):
+        expected = getattr(reference, name)(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_allclose(getattr(special, name)(ebb.tensor(x)).numpy(), expected, 1e-6, 1e-37)
+
+
+@pytest.mark.parametrize("name", ["gammaln", "digamma", "erfcx", "i1e", "bessel_j1"])
+def test_an_element_does_not_depend_on_which_branches_the_others_take(name):
+    function, x = getattr(special, name), ebb.tensor([-30.5, -0.5, 0.5, 30.5], dtype=ebb.float64)
+    assert (
+        function(x).tolist() == [function(each).item() for each in x] == ebb.compile(function, x)(x).tolist()
+    )
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 9])
 def test_polygamma(n):
     found = special.polygamma(n, ebb.tensor(EITHER)).numpy()
     np.testing.assert_allclose(found, reference.polygamma(n, EITHER), rtol=1e-10)

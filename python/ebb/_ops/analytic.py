@@ -11,7 +11,7 @@ from ebb._ebb import Tensor
 from ebb._layout import arranged_like
 from ebb._ops.arguments import floating
 from ebb._ops.shapes import broadcast_shapes
-from ebb._types import Error, dtype, float64
+from ebb._types import Error, dtype, float32, float64
 from ebb.autograd import Function
 
 Slope = Callable[..., Tensor]
@@ -65,6 +65,21 @@ def analytic(
         name, partial(_in_blocks, compute, precision), slopes, *map(floating, inputs)
     )
     return result
+
+
+def own_precision(x: Tensor) -> dtype:
+    """For a function that has a shorter form in float32."""
+    return float64 if floating(x).dtype is float64 else float32
+
+
+def either(condition: Tensor, chosen: Callable[[], Tensor], otherwise: Callable[[], Tensor]) -> Tensor:
+    """`where`, without computing a branch that no element takes. Both have the result's shape."""
+    if _ebb.has_layout(condition) and not _ebb.is_batched(condition):
+        if condition.all():
+            return chosen()
+        if not condition.any():
+            return otherwise()
+    return _ebb.where(condition, chosen(), otherwise())
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

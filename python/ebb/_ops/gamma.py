@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Iterator
 
 from ebb import _ebb
 from ebb._ebb import Tensor
-from ebb._ops.analytic import analytic, polynomial
+from ebb._ops.analytic import analytic, either, polynomial
 from ebb._ops.arguments import floating, promoted_to_floating
 from ebb._types import Error
 
@@ -17,9 +19,9 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
 _LARGE = 10
 
 
-def _steps_up(x: Tensor) -> Tensor:
-    """x, x + 1, ... along a new last axis. The recurrences take them from x to x + _LARGE."""
-    return x[..., None] + _ebb.arange(0, _LARGE, 1, x.dtype)
+def _steps_up(x: Tensor) -> Iterator[Tensor]:
+    """x, x + 1, ... The recurrences take them from x to x + _LARGE."""
+    return (x + step for step in range(_LARGE))
 
 
 def _half_turns(x: Tensor) -> Tensor:
@@ -32,10 +34,15 @@ def _lgamma(x: Tensor) -> Tensor:
     z = _ebb.where(is_reflected, 1 - x, x)
     is_small = z < _LARGE
     large = _ebb.where(is_small, z + _LARGE, z)
-    series = polynomial(large**-2, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)]) / large
-    y = (large - 0.5) * (large.log() - 1) + (math.log(2 * math.pi) - 1) / 2 + series
-    y = _ebb.where(is_small, y - _steps_up(z).prod(-1).log(), y)
-    y = _ebb.where(is_reflected, math.log(math.pi) - _half_turns(x).sin().abs().log() - y, y)
+    inverse = large.reciprocal()
+    series = polynomial(inverse * inverse, [b / (2 * k * (2 * k - 1)) for k, b in enumerate(_BERNOULLI, 1)])
+    stirling = (large - 0.5) * (large.log() - 1) + (math.log(2 * math.pi) - 1) / 2 + series * inverse
+    right = either(
+        is_small, lambda: stirling - functools.reduce(_ebb.mul, _steps_up(z)).log(), lambda: stirling
+    )
+    y = either(
+        is_reflected, lambda: math.log(math.pi) - _half_turns(x).sin().abs().log() - right, lambda: right
+    )
     return _ebb.where(x.isinf(), math.inf, _ebb.where((x == 1) | (x == 2), 0, y))
 
 
@@ -55,33 +62,51 @@ def _digamma(x: Tensor) -> Tensor:
     is_reflected = x < 0
     z = _ebb.where(is_reflected, 1 - x, x)
     large = z + _LARGE
-    series = polynomial(large**-2, [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
-    y = large.log() - 0.5 / large - series - _steps_up(z).reciprocal().sum(-1)
-    reflected = (y - math.pi / _half_turns(x).tan()).where(x != x.round(), math.nan)
-    return _ebb.where(x == 0, -1 / x, _ebb.where(is_reflected, reflected, y))
+    inverse = large.reciprocal()
+    series = polynomial(inverse * inverse, [0, *(b / (2 * k) for k, b in enumerate(_BERNOULLI, 1))])
+    y = large.log() - inverse / 2 - series - sum(each.reciprocal() for each in _steps_up(z))
+
+    def reflected() -> Tensor:
+        return (y - math.pi / _half_turns(x).tan()).where(x != x.round(), math.nan)
+
+    return _ebb.where(x == 0, -1 / x, either(is_reflected, reflected, lambda: y))
 
 
 def digamma(input: Tensor) -> Tensor:
     return analytic("digamma", _digamma, [lambda x, _: polygamma(1, x)], input)
 
 
-def _zeta(s: Tensor, q: Tensor) -> Tensor:
+def _inverse_power(x: Tensor, s: Tensor | int) -> Tensor:
+    """x^-s. A few products are much quicker than `pow`."""
+    return functools.reduce(_ebb.mul, [x.reciprocal()] * s) if isinstance(s, int) and s < 10 else x**-s
+
+
+def _zeta(s: Tensor | int, q: Tensor) -> Tensor:
     """The sum of (q + k)^-s over k, for q >= 0: some terms, and the rest by the Euler-Maclaurin formula."""
     large = q + _LARGE
-    tail, factor = large / (s - 1) + 0.5, s / (2 * large)
+    tail, factor, shrink = large / (s - 1) + 0.5, s / (2 * large), _inverse_power(large, 2)
     for k, bernoulli in enumerate(_BERNOULLI, 1):
         tail = tail + bernoulli * factor
-        factor = factor * (s + 2 * k - 1) * (s + 2 * k) / (large.square() * ((2 * k + 1) * (2 * k + 2)))
-    return (_steps_up(q) ** -s[..., None]).sum(-1) + _ebb.where(large.isinf(), 0, tail * large**-s)
+        factor = factor * shrink * ((s + 2 * k - 1) * (s + 2 * k) / ((2 * k + 1) * (2 * k + 2)))
+    rest = _ebb.where(large.isinf(), 0, tail * _inverse_power(large, s))
+    return sum((_inverse_power(each, s) for each in _steps_up(q)), rest)
+
+
+def _zeta_at_any_offset(s: Tensor | int, q: Tensor) -> Tensor:
+    def left() -> Tensor:
+        """The terms that are left of zero mirror those between two points right of it."""
+        first = q - q.floor()
+        mirrored = (1 - 2 * (s % 2)) * (_zeta(s, 1 - first) - _zeta(s, (1 - q).clamp(0)))
+        total = _zeta(s, first) + mirrored
+        return (total if isinstance(s, int) else total.where(s == s.round(), math.nan)).where(
+            first != 0, math.inf
+        )
+
+    return either(q <= 0, left, lambda: _zeta(s, q.clamp(0)))
 
 
 def _zeta_anywhere(s: Tensor, q: Tensor) -> Tensor:
-    # The terms that are left of zero mirror those between two points right of it.
-    first = q - q.floor()
-    mirrored = (1 - 2 * (s % 2)) * (_zeta(s, 1 - first) - _zeta(s, (1 - q).clamp(0)))
-    left = (_zeta(s, first) + mirrored).where(s == s.round(), math.nan).where(first != 0, math.inf)
-    y = _ebb.where(q <= 0, left, _zeta(s, q.clamp(0)))
-    return _ebb.where(s == 1, math.inf, _ebb.where(s < 1, math.nan, y))
+    return _ebb.where(s == 1, math.inf, _ebb.where(s < 1, math.nan, _zeta_at_any_offset(s, q)))
 
 
 def zeta(input: Tensor | float, other: Tensor | float) -> Tensor:
@@ -95,8 +120,8 @@ def polygamma(n: int, input: Tensor) -> Tensor:
         raise Error(f"polygamma: n is {n}; expected zero or more")
     if n == 0:
         return digamma(input)
-    x = floating(input)
-    return (zeta(n + 1, x.double()) * float((-1) ** (n + 1) * math.factorial(n))).to(x.dtype)
+    factor, slopes = float((-1) ** (n + 1) * math.factorial(n)), [lambda x, _: polygamma(n + 1, x)]
+    return analytic("polygamma", lambda x: _zeta_at_any_offset(n + 1, x) * factor, slopes, input)
 
 
 def _incomplete(a: Tensor, x: Tensor, upper: bool) -> Tensor:
