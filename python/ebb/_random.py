@@ -197,13 +197,13 @@ def normal(
 ) -> Tensor:
     if isinstance(mean, Tensor) or isinstance(std, Tensor):
         both = _ebb.add(mean, std)
-        size, dtype = size or both.shape, dtype or both.dtype
+        size, dtype = size or both.shape, dtype or (mean if isinstance(mean, Tensor) else both).dtype
     if size is None:
         raise TypeError("normal: size is missing")
     if not isinstance(std, Tensor) and std < 0:
         raise Error(f"normal: std is {std}; expected zero or more")
     x = (randn(size, generator=generator, dtype=dtype) * std + mean).detach()
-    return finish(x.contiguous(), device, requires_grad)
+    return finish(x.to(dtype).contiguous(), device, requires_grad)
 
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:

@@ -118,6 +118,17 @@ def _in_float32(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return call
 
 
+def _rounded(function: Callable[_P, Tensor]) -> Callable[_P, Tensor]:
+    """For a function that PyTorch ends with a product, so that autocast gives its result the half type."""
+
+    @functools.wraps(function)
+    def call(*args: _P.args, **kwargs: _P.kwargs) -> Tensor:
+        y = function(*args, **kwargs)
+        return y if y.is_complex() else _ebb.autocast_operand(y)
+
+    return call
+
+
 def is_autocast_available(device_type: str) -> bool:
     return device_type == "cpu"
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from peers.pytorch_db import autocast
 from peers.pytorch_db.judge import VERSION, verdicts
 from peers.pytorch_db.page import PAGE, page
 
@@ -21,6 +22,13 @@ def test_none_differs_silently(found, kind):
 @pytest.mark.parametrize(("kind", "least"), [("operators", 600), ("modules", 110)])
 def test_most_are_right(found, kind, least):
     assert sum(each.is_right for each in found[kind]) >= least
+
+
+@pytest.mark.parametrize(("kind", "least"), [("operators", 6000), ("modules", 500)])
+def test_autocast_gives_pytorchs_dtypes(kind, least):
+    results = list(autocast.compare(kind))
+    assert {name: str(differences[0]) for name, _, differences, _ in results if differences} == {}
+    assert sum(compared for _, compared, _, _ in results) >= least
 
 
 def test_the_page_is_up_to_date(found):

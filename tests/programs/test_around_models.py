@@ -91,6 +91,41 @@ def test_recurrent_layers_under_autocast(kind, input_dtype, state_dtype):
         assert_close(found.float(), expected.float(), tolerance=2e-2)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"t.einsum('{equation}', m)" for equation in ("ii", "ij->j", "ij->ji")),
+        *(f"t.einsum('{equation}', m, m)" for equation in ("ij,jk", "ij,ij->ij", "ij,kl->ik", "ij , ij")),
+        *(f"t.einsum('{equation}', m, m)" for equation in ("...i,...i->i", "...i,...j", "i...,j...->ij")),
+        *(f"t.einsum('{equation}', m, m, m)" for equation in ("ij,jk,kl", "ij,jk,ik->ik", "ij,ij,ij->i")),
+        "t.einsum('ij,jk', m[:, :1], m[:1])",
+        "t.einsum('ij,jk', m, m[:1])",
+        "t.inner(m[0], m[1])",
+        "t.inner(m, m[1])",
+        "t.tensordot(m, m.T)",
+        "t.tensordot(m, m, 0)",
+        "t.addbmm(m[:1, :1], m[None, :1], m[None, :, :1])",
+        "t.linalg.vecdot(m, m)",
+        "t.linalg.pinv(m.float())",
+        "t.pinverse(m)",
+        "t.pdist(m.float())",
+        "t.linalg.matrix_power(m, -1)",
+        "t.linalg.matrix_power(m, -2)",
+        "m.index_copy(0, t.tensor([1]), t.ones(1, 2, dtype=t.promote_types(m.dtype, t.float32)))",
+        "t.normal(m, t.zeros(2))",
+    ],
+)
+def test_autocast_rounds_what_pytorch_computes_by_a_product(call, dtype):
+    def result(lib):
+        with lib.autocast("cpu"):
+            return eval(call, {"t": lib, "m": lib.tensor([[1, 0.5], [-0.25, 2]], dtype=getattr(lib, dtype))})
+
+    found, expected = result(ebb), result(torch)
+    assert name_of(found) == name_of(expected)
+    assert_close(found.float(), expected.float(), tolerance=2e-2)
+
+
 def test_recomputation_remembers_autocast():
     layer, x = ebb.nn.Linear(8, 8), ebb.tensor(normal(3, 8), requires_grad=True)
     gradients = []

@@ -5,6 +5,7 @@ from __future__ import annotations
 from ebb._ebb import Tensor
 from ebb._lazy import complex_package
 from ebb._types import Error, float32, float64
+from ebb.amp import _in_float32
 
 __all__ = ["complex", "imag", "polar", "real", "view_as_complex", "view_as_real"]
 
@@ -20,6 +21,7 @@ def complex(real: Tensor, imag: Tensor) -> Tensor:
     return z
 
 
+@_in_float32
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     _require_parts("polar", abs, angle)
     return complex(abs * angle.cos(), abs * angle.sin())
@@ -33,6 +35,7 @@ def imag(input: Tensor) -> Tensor:
     return input.imag
 
 
+@_in_float32
 def view_as_complex(input: Tensor) -> Tensor:
     _require_parts("view_as_complex", input)
     tensors = complex_package().tensor

@@ -10,7 +10,7 @@ from ebb import _ebb
 from ebb._creation import Sizes, as_tensor
 from ebb._ebb import Tensor
 from ebb._layout import arranged_like
-from ebb._ops.arguments import along, axis_of, facing, is_empty, require_one_of, row_major
+from ebb._ops.arguments import along, axis_of, facing, is_empty, promoted, require_one_of, row_major
 from ebb._ops.shapes import broadcast_shapes, broadcast_tensors
 from ebb._types import Error, bool_, iinfo
 
@@ -154,6 +154,8 @@ def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: 
 
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     _refuse_negative("index_copy", index)
+    if _ebb.autocast_dtype() and input.is_floating_point() and source.is_floating_point():
+        input, source = promoted(input, source)
     return _index_copy(input, dim, index, source)
 
 

@@ -9,7 +9,7 @@ import ebb
 from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._ops.arguments import require_rank
-from ebb.amp import _full_precision
+from ebb.amp import _in_float32
 
 __all__ = [
     "cholesky", "cholesky_inverse", "cholesky_solve", "det", "geqrf", "inverse", "logdet", "lu", "lu_solve",
@@ -51,6 +51,7 @@ def inverse(input: Tensor) -> Tensor:
     return ebb.linalg.inv(input)
 
 
+@_in_float32
 def pinverse(input: Tensor, rcond: float = 1e-15) -> Tensor:
     return ebb.linalg.pinv(input, rtol=rcond)
 
@@ -67,6 +68,7 @@ def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     return ebb.linalg.cholesky(input, upper=upper)
 
 
+@_in_float32
 def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
     """Solves A x = `input`, where `input2` is A's Cholesky factor."""
     lower = input2.mH if upper else input2
@@ -74,7 +76,7 @@ def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor
     return ebb.linalg.solve_triangular(lower.mH, halfway, upper=True)
 
 
-@_full_precision
+@_in_float32
 def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     require_rank("cholesky_inverse", input, 2)
     if input.requires_grad:  # PyTorch gives the unread triangle a gradient too, as if it held zeros.
@@ -84,6 +86,7 @@ def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
     return cholesky_solve(ebb.eye(input.shape[-1], dtype=input.dtype), input, upper)
 
 
+@_in_float32
 def triangular_solve(
     input: Tensor, A: Tensor, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> tuple[Tensor, Tensor]:
@@ -93,10 +96,12 @@ def triangular_solve(
     return _Solved(x, column_major(A.expand(x.shape[:-2] + A.shape[-2:]).clone()))
 
 
+@_in_float32
 def lu(A: Tensor, pivot: bool = True, get_infos: bool = False) -> tuple[Tensor, ...]:
     return ebb.linalg.lu_factor_ex(A, pivot=pivot)[: 3 if get_infos else 2]
 
 
+@_in_float32
 def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
     return ebb.linalg.lu_solve(LU_data, LU_pivots, input)
 
@@ -111,6 +116,7 @@ def qr(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor]:
     return ebb.linalg.qr(input, "reduced" if some else "complete")
 
 
+@_in_float32
 def geqrf(input: Tensor) -> tuple[Tensor, Tensor]:
     return ebb.linalg._orthogonal.reflectors(input)
 
@@ -119,7 +125,7 @@ def orgqr(input: Tensor, input2: Tensor) -> Tensor:
     return ebb.linalg.householder_product(input, input2)
 
 
-@_full_precision
+@_in_float32
 def ormqr(input: Tensor, tau: Tensor, other: Tensor, left: bool = True, transpose: bool = False) -> Tensor:
     q = orgqr(ebb.constant_pad_nd(input, (0, input.shape[-2] - input.shape[-1])), tau)
     q = q.mH if transpose else q

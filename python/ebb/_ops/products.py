@@ -14,13 +14,18 @@ from ebb._creation import triu_indices
 from ebb._ebb import Tensor
 from ebb._layout import arranged_like
 from ebb._ops.arguments import axis_of, require_floating, require_one_of, require_rank, row_major
-from ebb._types import Error, bool_, int64
-from ebb.amp import _full_precision, _in_float32
+from ebb._types import Error, bool_, float64, int64
+from ebb.amp import _full_precision, _in_float32, get_autocast_dtype
 
 __all__ = [
     "addbmm", "addmm", "addmv", "addr", "baddbmm", "bmm", "cdist", "chain_matmul", "cross", "dot", "einsum",
     "ger", "inner", "kron", "mm", "mv", "outer", "pdist", "tensordot", "vdot",
 ]  # fmt: skip
+
+
+def _unrounded_product(a: Tensor, b: Tensor) -> Tensor:
+    """For what PyTorch computes as a product with a vector, which autocast leaves alone."""
+    return cast(Tensor, _full_precision(operator.matmul)(a, b)) if _ebb.autocast_dtype() else a @ b
 
 
 def _product(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
@@ -29,9 +34,7 @@ def _product(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int]) -> Tensor:
             f"{name}: expected tensors of {ranks[0]} and {ranks[1]} dimensions, with no broadcasting; "
             f"got shapes {list(a.shape)} and {list(b.shape)}"
         )
-    if b.ndim == 1 and _ebb.autocast_dtype():  # As in PyTorch, a product with a vector is not rounded.
-        return cast(Tensor, _full_precision(operator.matmul)(a, b))
-    return a @ b
+    return _unrounded_product(a, b) if b.ndim == 1 else a @ b
 
 
 def dot(input: Tensor, other: Tensor) -> Tensor:
@@ -95,7 +98,13 @@ def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, a
 def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     require_rank("addbmm", batch1, 3, 3)
     require_rank("addbmm", batch2, 3, 3)
-    return _add_product(input, tensordot(batch1, batch2, ([0, 2], [0, 1])), beta, alpha)
+    left, right = (_ebb.autocast_operand(x) if x.is_floating_point() else x for x in (batch1, batch2))
+    return _add_product(input, tensordot(left, right, ([0, 2], [0, 1])), beta, alpha)
+
+
+def _is_one(size: int) -> bool:
+    """A size that a trace leaves open counts as more."""
+    return type(size) is int and size == 1
 
 
 def tensordot(a: Tensor, b: Tensor, dims: int | Tensor | Sequence[Sequence[int]] = 2) -> Tensor:
@@ -112,7 +121,9 @@ def tensordot(a: Tensor, b: Tensor, dims: int | Tensor | Sequence[Sequence[int]]
     if summed != b.shape[:dims]:
         summed = _ebb.broadcast_shapes(summed, b.shape[:dims])
         a, b = a.expand(kept + summed), b.expand(summed + b.shape[dims:])
-    product = a.reshape(kept.numel(), summed.numel()) @ b.reshape(summed.numel(), b.shape[dims:].numel())
+    rows, columns = a.reshape(kept.numel(), summed.numel()), b.reshape(summed.numel(), b.shape[dims:].numel())
+    is_dot = _is_one(rows.shape[0]) and _is_one(columns.shape[1])
+    product = _unrounded_product(rows, columns) if is_dot else rows @ columns
     return product.reshape((*kept, *b.shape[dims:]))
 
 
@@ -132,12 +143,37 @@ def einsum(equation: Any, *operands: Any) -> Tensor:
         result = "->" + "".join(map(_letter, parts[-1])) if len(parts) % 2 else ""
         equation, operands = ",".join(terms) + result, parts[: 2 * len(terms) : 2]
     tensors = [x for group in operands for x in _listed(group)]
+    if _ebb.autocast_dtype() and all(x.is_floating_point() for x in tensors):
+        return _autocast_einsum(equation, tensors)
     y = _ebb.einsum(equation, tensors)
     if len(tensors) == 1 and not y.is_floating_point() and y.dtype is not int64:
         letters = [each for each in equation.partition("->")[0] if each.isalpha()]
         if y.ndim < tensors[0].ndim - len(letters) + len(set(letters)):  # A plain sum of integers is int64.
             return _ebb.einsum(equation, [tensors[0].long()])
     return y
+
+
+def _labels(term: str, rank: int) -> list[str | int]:
+    """A letter for each axis. Those under the ellipsis are counted from its end."""
+    before, _, after = term.partition("...")
+    return [*before, *range(len(before) + len(after) - rank, 0), *after]
+
+
+def _autocast_einsum(equation: str, tensors: list[Tensor]) -> Tensor:
+    """PyTorch joins the operands from the left. Autocast rounds only a step that sums over both sides."""
+    inputs, arrow, result = equation.replace(" ", "").partition("->")
+    spanned = [
+        {label for label, size in zip(_labels(term, x.ndim), x.shape, strict=False) if not _is_one(size)}
+        for term, x in zip(inputs.split(","), tensors, strict=False)
+    ]
+    kept = {*result, *(range(-max(x.ndim for x in tensors), 0) if "..." in result or not arrow else ())}
+    dtype = tensors[0].dtype
+    for i, labels in enumerate(spanned[1:], 1):
+        summed = labels.intersection(set().union(*spanned[:i])).difference(kept, *spanned[i + 1 :])
+        dtype = ebb.promote_types(dtype, tensors[i].dtype)
+        if summed and dtype is not float64:
+            dtype = get_autocast_dtype("cpu")
+    return _full_precision(_ebb.einsum)(equation, [x.to(dtype) for x in tensors])
 
 
 def _letter(axis: Any) -> str:
@@ -227,4 +263,4 @@ def pdist(input: Tensor, p: float = 2) -> Tensor:
     """The distances between all pairs of rows."""
     require_rank("pdist", input, 2, 2)
     first, second = triu_indices(len(input), len(input), 1)
-    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[first, second]
+    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[first, second].to(input.dtype)

@@ -1,7 +1,7 @@
 """Dense linear algebra on batches of matrices. NumPy's LAPACK computes the factorisations."""
 
 from ebb import _keywords
-from ebb.amp import _in_float32
+from ebb.amp import _in_float32, _rounded
 from ebb.linalg import _elimination as _elimination
 from ebb.linalg import _orthogonal as _orthogonal
 from ebb.linalg._elimination import (
@@ -49,7 +49,10 @@ __all__ = [
 
 for _name in (
     "cholesky", "cholesky_ex", "cond", "eig", "eigh", "eigvals", "eigvalsh", "householder_product", "inv",
-    "inv_ex", "lstsq", "matrix_rank", "pinv", "qr", "solve", "svd", "svdvals", "tensorinv", "tensorsolve",
+    "inv_ex", "lstsq", "matrix_rank", "matrix_sqrth", "pinv", "qr", "solve", "svd", "svdvals",
+    "tensorinv", "tensorsolve",
 ):  # fmt: skip
     globals()[_name] = _in_float32(globals()[_name])
+for _name in ("pinv", "vecdot"):
+    globals()[_name] = _rounded(globals()[_name])
 _keywords.adapt_all(globals(), __all__)

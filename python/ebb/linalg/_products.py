@@ -8,6 +8,7 @@ import ebb
 from ebb._ebb import Tensor
 from ebb._ops import products
 from ebb._types import Error, float64
+from ebb.amp import _in_float32
 from ebb.linalg._elimination import inv
 from ebb.linalg._lapack import identity, require_matrices
 
@@ -51,7 +52,7 @@ def vander(x: Tensor, *, N: int | None = None) -> Tensor:
 def matrix_power(A: Tensor, n: int) -> Tensor:
     require_matrices("matrix_power", A, square=True)
     if n < 0:
-        return matrix_power(inv(A), -n)
+        return matrix_power(_in_float32(inv)(A), -n)
     if n < 2:
         return A.clone() if n else identity(A).expand(A.shape).clone()
     root = matrix_power(A, n // 2)

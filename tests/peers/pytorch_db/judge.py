@@ -158,7 +158,7 @@ def _check_form(form, case):
     return _difference(answer(ebb, case, form, gradients=False)["state"][0], values)
 
 
-def _summary(case):
+def summary(case):
     def short(x):
         return f"{x.memory.dtype}{list(x.shape)}:{x.strides}" if isinstance(x, Array) else x
 
@@ -179,7 +179,7 @@ def judge(path):
             try:
                 difference = _check_call(entry, case) if kind == case.dtype else _check_form(kind, case)
             except (Missing, RuntimeError, TypeError, ValueError, IndexError, AttributeError) as error:
-                finding = Finding(_summary(case), " ".join(str(error).split())[:200])
+                finding = Finding(summary(case), " ".join(str(error).split())[:200])
                 if isinstance(error, Missing) and str(error) == getattr(case.target, "name", case.target):
                     return Verdict(entry.name, is_missing=True)
                 if kind in MAIN_DTYPES:
@@ -187,7 +187,7 @@ def judge(path):
                 else:
                     verdict.lacking.setdefault(kind, finding)
             else:
-                verdict.differences += [Finding(f"{kind} {_summary(case)}", difference)] if difference else []
+                verdict.differences += [Finding(f"{kind} {summary(case)}", difference)] if difference else []
     return verdict
 
 

@@ -24,6 +24,8 @@ page when `EBB_UPDATE_DOCS=1`. Some names end in that of a variant, as `div.floo
   by what they point at.
 - Where a sample is too ill-conditioned for that, Ebb's error against float64 is at most twice PyTorch's.
 - Complex64 and bool samples may be refused, but count as a difference if they give another answer.
+- Float32 samples are repeated under `autocast`, with none, one and all of their tensors in bfloat16. The
+  results must have PyTorch's dtypes.
 - An entry is not tried if PyTorch cannot run it on a CPU by its name. Nor is a sample with a sparse tensor, a
   function of the test's own, or over a million elements.
 """
