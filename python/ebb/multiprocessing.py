@@ -1,13 +1,17 @@
-"""Python's `multiprocessing`, and `spawn`. Processes share only what `share_memory_()` was called on."""
+"""Python's `multiprocessing`, and `spawn`. A tensor that is sent to another process is shared with it."""
 
 import multiprocessing
 from collections.abc import Callable
 from multiprocessing.connection import wait
 from typing import Any
 
+from ebb._methods.storage import share_when_sent
 from ebb._types import Error
+from ebb.nn.parameter import Buffer, Parameter
 
 __all__ = ["spawn"]
+
+share_when_sent(Parameter, Buffer)
 
 
 def spawn(

@@ -30,7 +30,8 @@ Interceptor* find_interceptor(const Operator& op, Operands in) {
 }
 
 void link_to_base(const Tensor& view, const Tensor& source) {
-  if (view.is_same(source) || view.impl().storage != source.impl().storage) return;
+  const bool is_copy = view.has_data() && view.impl().storage != source.impl().storage;
+  if (view.is_same(source) || is_copy) return;
   view.impl().base = source.impl().base ? source.impl().base : source.shared_impl();
   view.impl().revision = view.impl().base->revision;
 }

@@ -96,7 +96,8 @@ void take_elements(const Tensor& x, const Tensor& source) {
 
 void forget_unshared_base(const Tensor& x) {
   auto& base = x.impl().base;
-  if (!base || is_stale(x.impl())) return;
+  const bool is_traced_view_of_constant = base && base->storage && !x.has_data();
+  if (!base || is_stale(x.impl()) || is_traced_view_of_constant) return;
   if (base.use_count() == 1 || base->storage != x.impl().storage) base = nullptr;
 }
 

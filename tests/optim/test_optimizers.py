@@ -105,6 +105,19 @@ def test_optimizers_of_tables(name, tolerance):
     assert_close(trained(ebb), trained(torch), tolerance=tolerance)
 
 
+def test_sparse_adam_steps_a_row_that_was_looked_up_even_if_its_gradient_is_zero():
+    def trained(library):
+        table = library.nn.Embedding.from_pretrained(library.ones(4, 2), False, padding_idx=3, sparse=True)
+        optimizer = library.optim.SparseAdam(table.parameters(), lr=0.05)
+        for rows, factor in (([0, 1, 2], 1), ([1, 3], 0), ([3], 1)):
+            optimizer.zero_grad()
+            (table(library.tensor(rows)) * factor).sum().backward()
+            optimizer.step()
+        return table.weight
+
+    assert_close(trained(ebb), trained(torch))
+
+
 def test_named_parameters_step_hooks_and_a_tensor_as_the_rate():
     layer, calls = ebb.nn.Linear(1, 1), []
     optimizer = ebb.optim.SGD(layer.named_parameters(), lr=ebb.tensor(0.5))

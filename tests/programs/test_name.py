@@ -75,21 +75,40 @@ def test_what_is_missing_is_named(run):
     assert "no such file" in run("", status=1, command=["-m", "ebb.torch", "absent.py"]).stderr
 
 
-def test_spawned_processes_get_ebb_and_share_what_is_shared(run):
+def test_spawned_processes_get_ebb_and_share_what_they_are_sent(run):
     source = """
         import torch
         import torch.multiprocessing as mp
 
-        def work(rank, layer, private):
+        def work(rank, layer, plain):
             assert torch.__version__.endswith("+ebb")
-            layer.bias.data[rank] = private[rank] = rank + 1
+            layer.bias.data[rank] = plain[rank] = rank + 1
 
         if __name__ == "__main__":
-            layer, private = torch.nn.Linear(2, 2).share_memory(), torch.zeros(2)
-            mp.spawn(work, (layer, private), nprocs=2)
-            print(layer.bias.tolist(), private.tolist())
+            layer, plain = torch.nn.Linear(2, 2).share_memory(), torch.zeros(2)
+            view = plain[:]
+            mp.spawn(work, (layer, plain), nprocs=2)
+            print(layer.bias.tolist(), view.tolist())
     """
-    assert run(source, command=["-m", "ebb.torch", "-m", "project.main"]).stdout == "[1.0, 2.0] [0.0, 0.0]\n"
+    assert run(source, command=["-m", "ebb.torch", "-m", "project.main"]).stdout == "[1.0, 2.0] [1.0, 2.0]\n"
+
+
+def test_pythons_own_multiprocessing_shares_tensors_too(run):
+    source = """
+        import multiprocessing
+        import torch
+
+        def work(row):
+            return row.add_(1) * 1j
+
+        if __name__ == "__main__":
+            table = torch.zeros(3, 1)
+            with multiprocessing.Pool(1) as pool:
+                print([z.item() for z in pool.map(work, list(table[:2]))], table.flatten().tolist())
+    """
+    assert (
+        run(source, command=["-m", "ebb.torch", "-m", "project.main"]).stdout == "[1j, 1j] [1.0, 1.0, 0.0]\n"
+    )
 
 
 def test_it_cannot_take_the_name_from_pytorch():

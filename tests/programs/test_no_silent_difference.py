@@ -59,6 +59,14 @@ def test_both_refuse(program, message):
         "x = t.tensor([1j, np.complex128(1)])",
         "z = t.tensor([2j], requires_grad=True); (z.conj().imag ** 3).backward(); x = z.grad",
         "x = t.tensor([2j]); x.conj().imag = 3",
+        "x = t.tensor([2j]); y = x.conj().imag * x.conj().imag; x.mul_(y)",
+        "view = x[:2]; x.resize_(9).fill_(2); x = view",
+        "x[1:].resize_(9).fill_(2)",
+        "data = x.data; x.resize_(9); data.add_(1); x = x[:3]",
+        "view = x[:2]; x.share_memory_(); view.add_(1); assert view.is_shared()",
+        "x.data.share_memory_().add_(1); assert x.is_shared()",
+        "(x.requires_grad_() * x).sum().backward(); x.grad.data.share_memory_().add_(1); x = x.grad",
+        "y = (x.mul_(2).requires_grad_() * x).sum(); x.share_memory_(); y.backward(); x = x.grad",
         "m = t.nn.ReLU(); m.register_buffer('z', x * (1 + 2j)); x = m.to(t.float64).z",
         "m = t.nn.ReLU(); m.z = t.nn.Parameter(x * 1j); x = m.double().half().z",
         "m = t.nn.BatchNorm1d(3); m.register_buffer('running_mean', x, False); x = m.running_mean",
@@ -81,6 +89,70 @@ def test_a_write_through_a_conjugate_is_not_lost(write, grad):
     assert run(program, torch)[0] != 1j or "out=" in write
     with pytest.raises(ebb.Error, match="read-only"):
         run(program, ebb)
+
+
+TRANSFORMS = {
+    "eager": lambda function, x: function(x),
+    "vmap": lambda function, x: ebb.vmap(function)(x[None])[0],
+    "trace": lambda function, x: ebb.compile(function, x)(x),
+    "trace of vmap": lambda function, x: ebb.compile(ebb.vmap(function), x[None])(x[None])[0],
+}
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("size", [3, 5000])  # A trace computes small constants at once.
+@pytest.mark.parametrize("source", ["x * 1", "t.ones(x.shape)", "outside"])
+@pytest.mark.parametrize(
+    "write",
+    [
+        "z.conj().imag.add_(1)",
+        "z.conj().imag[:1].zero_()",
+        "z.conj().imag[0] = 5",
+        "part = z.conj().imag[1:]; pairs.mul_(2); z = part * 1j",
+    ],
+)
+def test_the_imaginary_part_of_a_conjugate_never_parts_from_it(write, source, size, transform):
+    def program(write):
+        def function(x):
+            names = {"t": ebb, "x": x, "outside": ebb.from_numpy(np.ones((size, 2), np.float32))}
+            exec(f"pairs = {source}; z = t.view_as_complex(pairs); {write}", names)
+            return names["z"].conj().imag + x.sum()
+
+        return TRANSFORMS[transform](function, ebb.ones(size, 2))
+
+    assert program("pass").tolist() == [2 * size - 1] * size
+    with pytest.raises(ebb.Error, match="read-only|a trace cannot|changed in place"):
+        program(write)
+
+
+@pytest.mark.parametrize("view", ["weight[0]", "weight.T.data", "weight.data[0]", "weight.detach().T[1:]"])
+@pytest.mark.parametrize("size", [3, 5000])
+def test_a_trace_loses_no_write_through_a_view_of_a_weight(view, size):
+    layer = ebb.nn.Linear(size, 2)
+
+    @ebb.no_grad()
+    def function(x):
+        eval(view, {"weight": layer.weight}).zero_()
+        return layer(x)
+
+    with pytest.raises(ebb.Error, match="a trace cannot"):
+        ebb.compile(function, ebb.ones(1, size))
+
+
+def test_a_trace_follows_the_default_dtype():
+    def function(x):
+        return (x / 3 + x.sqrt()) * (x * 0.1)
+
+    x, layer = ebb.arange(1, 4), ebb.nn.Linear(3, 1).double()
+    step = ebb.compile_step(layer, lambda x: layer(function(x)).sum(), ebb.optim.SGD(layer.parameters(), 0))
+    ebb.set_default_dtype(ebb.float64)
+    try:
+        found, loss = ebb.compile(function, x)(x), step(x)
+    finally:
+        ebb.set_default_dtype(ebb.float32)
+    expected = function(torch.arange(1, 4).double()).numpy()
+    np.testing.assert_allclose(found.numpy(), expected, rtol=1e-14, strict=True)
+    assert loss.item() == pytest.approx(layer(found).item(), rel=1e-12)
 
 
 def test_a_complex_parameter_is_not_left_out_of_a_conversion():

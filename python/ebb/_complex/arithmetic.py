@@ -136,7 +136,7 @@ def polar(abs: Tensor, angle: Tensor) -> Any:
 
 @version
 def exp(input: Any) -> Any:
-    return polar(input.real.exp(), input.imag)
+    return polar(input.real.exp(), parts(input)[1])
 
 
 @version
@@ -193,7 +193,7 @@ def cosh(input: Any) -> Any:
 
 @version
 def tanh(input: Any) -> Any:
-    t, u = input.real.tanh(), input.imag.tan()
+    t, u = input.real.tanh(), parts(input)[1].tan()
     return joined(t, u) / joined(_ebb.full_like(t, 1), t * u)
 
 

@@ -14,7 +14,6 @@ from ebb._ebb import Tensor
 from ebb._methods import Hook
 from ebb._methods.printing import describe
 from ebb._types import Error, Size, bool_, dtype, float32, float64
-from ebb.autograd import Function, FunctionCtx
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -42,6 +41,8 @@ def parts(x: Any) -> tuple[Any, Any]:
     """Of a tensor or a number. A real tensor's imaginary part is a tensor too."""
     if isinstance(x, Tensor) and not is_complex(x):
         return x, _layout.arranged_like(_ebb.full_like(x, 0), x)
+    if isinstance(x, ComplexTensor) and x.is_conj():  # Unlike `imag`, this leaves x writable.
+        return x.real, -x._stored[..., 1]
     return x.real, x.imag
 
 
@@ -101,20 +102,6 @@ def through_pairs(grad: Callable[..., Any], outputs: list[Any], inputs: list[Any
     )
 
 
-class _ReadOnlyNegative(Function):
-    """No view can negate, so this is a copy. It refuses writes, which would not reach the original."""
-
-    @staticmethod
-    def forward(ctx: FunctionCtx, x: Tensor) -> Tensor:
-        array = _ebb.to_array(-x)
-        array.flags.writeable = False
-        return _ebb.from_numpy(array)
-
-    @staticmethod
-    def backward(ctx: FunctionCtx, gradient: Tensor) -> Tensor:
-        return -gradient
-
-
 class ComplexTensor:
     """In `isinstance` it passes for what its pairs are, a Tensor or a Parameter.
 
@@ -141,7 +128,7 @@ class ComplexTensor:
     @property
     def pairs(self) -> Tensor:
         """[..., 2]"""
-        return joined(self.real, self.imag)._stored if self._is_conjugate else self._stored
+        return joined(*parts(self))._stored if self._is_conjugate else self._stored
 
     @property
     def real(self) -> Tensor:
@@ -154,9 +141,7 @@ class ComplexTensor:
     @property
     def imag(self) -> Tensor:
         stored = self._stored[..., 1]
-        if not self._is_conjugate:
-            return stored
-        return _ReadOnlyNegative.apply(stored) if _ebb.has_data(stored) else -stored
+        return _ebb.negated_view(stored) if self._is_conjugate else stored
 
     @imag.setter
     def imag(self, value: Any) -> None:

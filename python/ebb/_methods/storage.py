@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import weakref
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from ebb import _ebb, _types
 from ebb._ebb import Tensor
 from ebb._methods.registry import method
+from ebb._ops.strided import move_memory
 
 __all__ = ["UntypedStorage"]
 
@@ -102,29 +104,34 @@ def _place(x: Tensor) -> tuple[Any, ...]:
 
 
 def _attach_shared(cls: type[Tensor], arena: Any, place: tuple[Any, ...], requires_grad: bool) -> Tensor:
-    _send_shared_by_reference(cls)
+    share_when_sent(cls)
     return _ebb.requires_grad_(_ebb.as_subclass(_ebb.place_in(_bytes_in(arena), *place), cls), requires_grad)
 
 
 def _reduce_for_process(x: Tensor) -> Any:
-    arena = _shared.get(_ebb.memory_of(x).data_ptr())
-    return x.__reduce__() if arena is None else (_attach_shared, (type(x), arena, _place(x), x.requires_grad))
+    if not _ebb.has_data(x) or x.numel() == 0 or min(x.stride(), default=0) < 0:
+        return x.__reduce__()
+    arena = _shared[_ebb.memory_of(x.share_memory_()).data_ptr()]
+    return _attach_shared, (type(x), arena, _place(x), x.requires_grad), vars(x) or None
 
 
-def _send_shared_by_reference(cls: type[Tensor]) -> None:
-    from multiprocessing.reduction import ForkingPickler  # Only now, since most programs have one process.
+def share_when_sent(*classes: type[Tensor]) -> None:
+    """From now on, `multiprocessing` shares the tensors of those classes that it sends, as under PyTorch."""
+    # Only now, since most programs have one process. `heap` must register its reducer before pickling starts.
+    importlib.import_module("multiprocessing.heap")
+    from multiprocessing.reduction import ForkingPickler
 
-    for each in (Tensor, cls):
+    ForkingPickler.register(Tensor, _reduce_for_process)
+    for each in classes:
         ForkingPickler.register(each, _reduce_for_process)
 
 
 @method
 def share_memory_(self: Tensor) -> Tensor:
-    """Moves the elements to memory that other processes can share. Views made earlier stay behind."""
+    """Moves the elements to memory that other processes can share."""
     from multiprocessing.heap import Arena
 
-    if self.numel() and not self.is_shared():
-        old = _ebb.memory_of(self)
-        self.data = _ebb.place_in(_bytes_in(Arena(old.numel())).copy_(old), *_place(self))
-        _send_shared_by_reference(type(self))
+    if (size := len(_ebb.memory_of(self))) and not self.is_shared():
+        move_memory(self, _bytes_in(Arena(size)))
+        share_when_sent(type(self))
     return self

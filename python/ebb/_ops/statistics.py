@@ -42,7 +42,7 @@ def var(
 ) -> Tensor:
     options = (*_spread(dim, unbiased, correction), keepdim)
     if input.dtype.is_complex:
-        return _ebb.var(input.real, *options) + _ebb.var(input.imag, *options)
+        return _ebb.var(input.real, *options) + _ebb.var(input.resolve_conj().imag, *options)
     return _ebb.var(input, *options)
 
 

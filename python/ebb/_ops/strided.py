@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections.abc import Sequence
 
@@ -10,7 +11,7 @@ from ebb import _ebb
 from ebb._creation import Sizes, one_list
 from ebb._ebb import Tensor
 from ebb._layout import arranged_like
-from ebb._types import Error, contiguous_format, dtype
+from ebb._types import Error, contiguous_format, dtype, uint8
 from ebb._types import memory_format as Format
 
 __all__ = ["as_strided", "as_strided_copy", "resize_as_"]
@@ -85,23 +86,34 @@ def reinterpret(x: Tensor, dtype: dtype) -> Tensor:
     return _ebb.place_in(x, dtype, sizes, strides, _ebb.byte_offset_of(x))
 
 
+def move_memory(x: Tensor, memory: Tensor) -> None:
+    """Gives x other memory, with the same contents. Every tensor that shared the old one comes along."""
+    tensors: list[Tensor | None] = [x]
+    if _ebb.has_aliases(x):  # Memory does not know its tensors, but the collector does.
+        found = [each for each in gc.get_objects() if issubclass(type(each), Tensor)]
+        tensors += [*found, *map(_ebb.grad_of, found)]
+    _ebb.move_memory(x, memory, tensors)
+
+
 def resize_(
     input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, memory_format: Format | None = None
 ) -> Tensor:
-    """Keeps the elements as they lie in memory. A tensor that outgrows its memory leaves its views."""
+    """Keeps the elements as they lie in memory."""
     shape = tuple(one_list(sizes, size))
     if shape == input.shape and memory_format is None:
         return input
     if input.requires_grad:
         raise Error("resize_: cannot resize a tensor that requires grad")
-    memory, start = _ebb.memory_of(input), _ebb.byte_offset_of(input)
-    missing = start + math.prod(shape) * input.dtype.itemsize - len(memory)
-    memory = _ebb.pad(memory, (0, missing)) if missing > 0 else memory
+    start = _ebb.byte_offset_of(input)
+    if (needed := start + math.prod(shape) * input.dtype.itemsize) > len(_ebb.memory_of(input)):
+        if input.is_shared():
+            raise Error("resize_: a tensor that other processes share cannot grow")
+        move_memory(input, _ebb.full((needed,), 0, uint8))
     strides = _ebb.row_major_strides(shape)
     if memory_format is not None:
         model = _ebb.full(shape, False)
         strides = arranged_like(model, model, memory_format).stride()
-    _ebb.set_data(input, _ebb.place_in(memory, input.dtype, shape, strides, start))
+    _ebb.set_data(input, _ebb.place_in(input, input.dtype, shape, strides, start))
     return input
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ebb._creation import full_like, zeros, zeros_like
-from ebb._ebb import Tensor, maximum, promote_types
+from ebb._ebb import Tensor, cat, lookups_of, maximum, promote_types
 from ebb._types import Error, finfo, float32, float64
 from ebb.autograd import no_grad
 from ebb.optim._fused import _BuiltIn
@@ -231,7 +231,7 @@ class RAdam(_Composed):
 
 
 class SparseAdam(_Composed):
-    """Adam for sparse gradients. A row whose gradient is all zeros counts as absent, and is left alone."""
+    """Adam for sparse gradients. Rows that were not looked up are left alone."""
 
     _arrays = ("exp_avg", "exp_avg_sq")
 
@@ -248,7 +248,10 @@ class SparseAdam(_Composed):
     @staticmethod
     def _update(group: _Group, parameter: Tensor, gradient: Tensor, state: _State) -> None:
         (beta1, beta2), step = group["betas"], float(state["step"])
-        rows = gradient.reshape(len(gradient), -1).any(1).nonzero().squeeze(1)
+        if (sparse := parameter.grad) is not None and sparse.is_sparse:
+            rows = cat([ids[ids != padding] for ids, padding in lookups_of(sparse)]).unique()
+        else:
+            rows = gradient.reshape(len(gradient), -1).any(1).nonzero().squeeze(1)
         of_rows = {name: _kept(state, name, gradient)[rows] for name in SparseAdam._arrays}
         first, second = _moments(group, gradient[rows], of_rows)
         state["exp_avg"][rows], state["exp_avg_sq"][rows] = first, second

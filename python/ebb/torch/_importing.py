@@ -107,3 +107,4 @@ def install() -> None:
     sys.meta_path.insert(0, _Finder())
     _types.printed_package = "torch"
     _install_in_spawned_processes()
+    importlib.import_module("ebb.multiprocessing")  # PyTorch shares what Python's own module sends, too.

@@ -7,12 +7,17 @@
 #include "fields.h"
 #include "interrupts.h"
 #include "models/model.h"
+#include "ops/elementwise/default_float.h"
+#include "ops/interceptor.h"
 
 namespace ebb::python {
 namespace {
 
 Computation calling(const nb::callable& function) {
-  return [&function](TensorList inputs) { return nb::cast<Tensors>(function(to_python(inputs))); };
+  return [&function](TensorList inputs) {
+    const ScopedValue eager_code(tracer_of_eager_code(), modes().tracer);
+    return nb::cast<Tensors>(function(to_python(inputs)));
+  };
 }
 
 }  // namespace

@@ -5,7 +5,9 @@
 #include <nanobind/stl/string_view.h>
 
 #include "bindings.h"
+#include "core/check.h"
 #include "nn/weights.h"
+#include "ops/sparse.h"
 #include "optim/sparse_update.h"
 
 namespace ebb::python {
@@ -34,6 +36,14 @@ EBB_BINDINGS(m) {
   m.def("quantize_rows", &quantize_rows, "table"_a);
   m.def("dequantize_rows", &dequantize_rows, "table"_a);
   m.def("is_sparse", &is_sparse, "input"_a);
+  m.def("lookups_of", [](const Tensor& gradient) {
+    require(is_sparse(gradient), "lookups_of: the tensor is dense");
+    nb::list lookups;
+    for (const RowGradients& part : *sparse_parts(gradient)) {
+      lookups.append(nb::make_tuple(part.rows, part.skipped));
+    }
+    return lookups;
+  });
   m.def("to_dense", &to_dense, "input"_a);
 }
 

@@ -1,10 +1,12 @@
 // The memory under a tensor, for ebb/_methods/storage.py and for checkpoints.
 
 #include <algorithm>
+#include <cstring>
 
 #include "bindings.h"
 #include "core/check.h"
 #include "core/layout.h"
+#include "core/untracked.h"
 
 namespace ebb::python {
 namespace {
@@ -40,12 +42,44 @@ Tensor place_in(const Tensor& memory, DType dtype, IntList sizes, IntList stride
                      is_empty ? 0 : byte_offset);
 }
 
+/// False if nothing but x, and the tensor that it is a view of, holds its memory.
+bool has_aliases(const Tensor& x) {
+  const detail::TensorImpl& impl = x.impl();
+  const int64_t holders = 1 + (impl.base && impl.base->storage == impl.storage);
+  return impl.storage != owning_storage(x) || impl.storage.use_count() > holders;
+}
+
+/// Copies the memory under x to the start of `memory`. Those of `tensors` that lay in it, and their bases,
+/// then lie in the copy.
+void move_memory(const Tensor& x, const Tensor& memory, TensorList tensors) {
+  const Tensor held = memory_of(x);
+  const auto& from = owning_storage(held);
+  const auto& to = memory.impl().storage;
+  require(!from->device, "only memory of the CPU can be shared or grown");
+  require(memory_of(memory).numel() >= from->bytes, "move_memory: the new memory is too small");
+  if (from->bytes > 0) std::memcpy(to->data, from->data, static_cast<size_t>(from->bytes));
+  to->version = from->version;
+  const auto move = [&](const Tensor& each) {
+    if (!each || owning_storage(each) != from) return;
+    auto& storage = each.impl().storage;
+    const uint64_t version = storage->version;
+    storage = storage == from ? to : untracked_alias(memory).impl().storage;
+    storage->version = version;
+  };
+  for (const Tensor& each : tensors) {
+    move(each);
+    if (each) move(Tensor(each.impl().base));
+  }
+}
+
 }  // namespace
 
 EBB_BINDINGS(m) {
   m.def("memory_of", &memory_of);
   m.def("byte_offset_of", [](const Tensor& x) { return x.impl().byte_offset; });
   m.def("place_in", &place_in);
+  m.def("has_aliases", &has_aliases);
+  m.def("move_memory", &move_memory);
 }
 
 }  // namespace ebb::python

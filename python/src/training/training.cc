@@ -9,6 +9,8 @@
 #include "ebb/ops/fake_quantize.h"
 #include "ebb/train.h"
 #include "interrupts.h"
+#include "ops/elementwise/default_float.h"
+#include "ops/interceptor.h"
 
 namespace ebb::python {
 namespace {
@@ -17,6 +19,7 @@ void make_step(CompiledStep* self, Tensors state, const nb::callable& loss, cons
                const std::string& memory_limit, int64_t kept_bytes) {
   const auto compute = [held = share(loss)](TensorList batch) {
     Tensor result;
+    const ScopedValue eager_code(tracer_of_eager_code(), modes().tracer);
     require(convert((*held)(*to_python(batch)), result) && result, "compile_step: the loss must be a tensor");
     return result;
   };

@@ -26,7 +26,13 @@ DType own_dtype(const Operand& operand) {
 
 DType default_float() {
   const DType chosen = chosen_float.load(std::memory_order_relaxed);
-  return chosen == DType::kFloat32 || modes().tracer ? DType::kFloat32 : chosen;
+  if (chosen == DType::kFloat32) return chosen;
+  return !modes().tracer || modes().tracer == tracer_of_eager_code() ? chosen : DType::kFloat32;
+}
+
+const Recorder*& tracer_of_eager_code() {
+  thread_local const Recorder* tracer = nullptr;
+  return tracer;
 }
 
 void set_default_float(DType dtype) { chosen_float = dtype; }
