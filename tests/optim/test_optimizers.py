@@ -368,15 +368,17 @@ def test_a_schedule_resumes_from_last_epoch_or_from_its_state(code, by_state, st
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("last_epoch", [0, 2, 4, 7])
-def test_a_sequence_resumes_from_last_epoch_as_if_never_stopped(last_epoch):
+@pytest.mark.parametrize("last_epoch", [0, 1])
+def test_a_sequence_takes_last_epoch_only_before_its_first_milestone(last_epoch):
     def rates(library, last_epoch):
         o, s = start(library, "SGD", {})[1], library.optim.lr_scheduler
         parts = [s.LinearLR(o, 0.1), s.CosineAnnealingLR(o, 9), s.StepLR(o, 2)]
         scheduler = s.SequentialLR(o, parts, [3, 7], last_epoch)
         return [(o.param_groups[0]["lr"], scheduler.step())[0] for _ in range(last_epoch + 1, 12)]
 
-    assert rates(ebb, last_epoch) == pytest.approx(rates(torch, -1)[last_epoch + 1 :], rel=1e-9)
+    assert rates(ebb, last_epoch) == pytest.approx(rates(torch, last_epoch), rel=1e-9)
+    with pytest.raises(ebb.Error, match="use load_state_dict"):
+        rates(ebb, last_epoch + 2)
 
 
 def test_a_schedules_state_holds_its_options():

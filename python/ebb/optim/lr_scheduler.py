@@ -300,11 +300,12 @@ class SequentialLR(LRScheduler):
             raise Error(f"SequentialLR: {len(schedulers)} schedulers need {len(schedulers) - 1} milestones")
         if any(scheduler.optimizer is not optimizer for scheduler in schedulers):
             raise Error("SequentialLR: every scheduler must belong to the same optimiser")
+        if last_epoch != -1 and any(milestone <= last_epoch + 1 for milestone in milestones):
+            raise Error("SequentialLR: last_epoch cannot resume past a milestone; use load_state_dict")
         self._schedulers = list(schedulers)
         self._starts = [0, *milestones]
         super().__init__(optimizer)
-        for _ in range(last_epoch + 1):  # The parts follow ratios, so they must pass through every epoch.
-            self.step()
+        self.last_epoch = last_epoch + 1  # As in PyTorch, the first part still starts from its beginning.
 
     def _active(self) -> tuple[LRScheduler, int]:
         """The scheduler whose turn it is, and the epochs that it has had."""
