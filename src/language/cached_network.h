@@ -17,13 +17,15 @@ struct CachedStep {
   std::function<void(TensorList extras, int64_t row, int64_t position, bool is_long)> write_extras;
   /// Set if a row's result depends on the other rows, so that each must have a step to itself.
   bool mixes_rows = false;
+  /// Set if it has no cache, so that its rows must be one whole text. Only training takes such a step.
+  bool is_one_text = false;
 };
 
 /// Takes the vocabulary and the most feeds and tokens of `info` from the step.
 std::unique_ptr<Network> make_cached_network(CachedStep step, NetworkInfo info,
                                              const LanguageOptions& options);
 
-/// The step of the model that `load_language_model` would load, with its projections marked for an adapter.
+/// For training: the step of the model that `load_language_model` would load, with its projections marked.
 CachedStep open_marked_step(const std::string& path, const LanguageOptions& options, NetworkInfo& info);
 
 }  // namespace ebb::language

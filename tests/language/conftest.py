@@ -31,3 +31,15 @@ def reciter(tmp_path):
     return lambda *script, **options: ebb.load_language_model(
         write_reciter(tmp_path / "model.gguf", *script, **options)
     )
+
+
+@pytest.fixture
+def job(tmp_path):
+    """The words of a command that trains on these rows, or on the usual chats."""
+    from chat_jobs import write_rows  # Slow, and some tests do without it.
+
+    def words(model, *flags, rows=None, output="out"):
+        data = write_rows(tmp_path / "data.jsonl", rows)
+        return ["train", model, "--data", data, "--output", tmp_path / output, "--json", *flags]
+
+    return words

@@ -22,7 +22,6 @@ from chat_jobs import (
     messages_of,
     train_in_peft,
     with_adapter,
-    write_rows,
 )
 from safetensors.numpy import load_file
 from small_decoders import build, logits_of
@@ -51,17 +50,6 @@ def decoder(saved_decoder, tmp_path_factory):
         return model, folder
 
     return save
-
-
-@pytest.fixture
-def job(tmp_path):
-    """The words of a command that trains on these rows, or on the usual chats."""
-
-    def words(model, *flags, rows=None, output="out"):
-        data = write_rows(tmp_path / "data.jsonl", rows)
-        return ["train", model, "--data", data, "--output", tmp_path / output, "--json", *flags]
-
-    return words
 
 
 def events(finished, kind):

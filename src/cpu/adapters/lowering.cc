@@ -10,6 +10,7 @@
 #include "ops/apply.h"
 #include "ops/elementwise/binary.h"
 #include "ops/movement/view.h"
+#include "ops/products/attention.h"
 
 namespace ebb {
 namespace {
@@ -97,7 +98,7 @@ void optimize_frozen_step(Graph& graph) {
 bool is_costly(const Node& node) {
   constexpr int64_t kShallow = 32;
   if (node.is(kFusedLinear)) return node.attrs.as<FusedLinearAttrs>().depth > kShallow;
-  return node.is(kPackedAttention) || node.is(kTransposedBlockProduct);
+  return node.is(kPackedAttention) || node.is(kAttention) || node.is(kTransposedBlockProduct);
 }
 
 }  // namespace ebb

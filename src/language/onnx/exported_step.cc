@@ -3,10 +3,12 @@
 #include <cmath>
 #include <map>
 
+#include "ebb/ops/products.h"
 #include "formats/onnx/import/context.h"
 #include "formats/onnx/import/import.h"
 #include "formats/onnx/import/link.h"
 #include "formats/onnx/import/operators/common.h"
+#include "formats/onnx/import/operators/quantization.h"
 #include "formats/onnx/import/table.h"
 #include "formats/onnx/wire/tensors.h"
 #include "ops/products/cached_attention.h"
@@ -75,6 +77,35 @@ void link_with_grouped_attention(onnx::ModelProto& model) {
   }
 }
 
+// QLinearMatMul and QGemm have each operand as codes, scale and zero point. QGemm then has a bias, and both
+// end with the scale and the zero point of the result.
+template <bool kIsGemm>
+onnx::Items spell_out_product(const onnx::Context& node) {
+  const auto codes = [&](size_t index, std::string_view flag) {
+    return kIsGemm && node.flag(flag) ? transpose(node.input(index, 2), 0, 1) : node.input(index);
+  };
+  const Tensor a = codes(0, "transA"), b = codes(3, "transB");
+  const Tensor a_scale = onnx::of_rows(node.input(1), a), b_scale = onnx::of_columns(node.input(4), b);
+  Tensor y = matmul(onnx::dequantize(a, a_scale, onnx::of_rows(node.input(2), a)),
+                    onnx::dequantize(b, b_scale, onnx::of_columns(node.input(5), b)));
+  if (kIsGemm && node.has_input(6)) y = y + onnx::dequantize(node.input(6), a_scale * b_scale, {});
+  if (kIsGemm) y = onnx::scaled(y, node.real("alpha", 1));
+  const size_t scale = kIsGemm ? 7 : 6;
+  if (!node.has_input(scale)) return y;
+  return {onnx::quantize(y / to(node.scalar(scale), DType::kFloat32), node.scalar(scale + 1),
+                         {node.input(node.has_input(scale + 1) ? scale + 1 : 0).dtype()})};
+}
+
+void spell_out_products(onnx::ModelProto& model) {
+  static constexpr onnx::Converter kSpellings[] = {{"QLinearMatMul", 10, spell_out_product<false>},
+                                                   {"com.microsoft.QGemm", 1, spell_out_product<true>}};
+  for (onnx::NodeProto& node : model.graph.nodes) {
+    for (const onnx::Converter& spelling : kSpellings) {
+      if (node.converter && node.converter->name == spelling.name) node.converter = &spelling;
+    }
+  }
+}
+
 std::string name_in_layer(std::string pattern, size_t layer) {
   const size_t at = pattern.find("%d");
   require(at != std::string::npos, "the name {} has no %d for the layer", quote(pattern));
@@ -84,13 +115,14 @@ std::string name_in_layer(std::string pattern, size_t layer) {
 // Finds the roles of a graph's inputs and outputs, and gives them the shapes of a step.
 class StepSignature {
  public:
-  StepSignature(onnx::GraphProto& graph, const Export& names, Samples samples)
-      : names_(names), samples_(samples) {
+  StepSignature(onnx::GraphProto& graph, const Export& names, StepForm form) : names_(names), form_(form) {
     for (ValueInfoProto& input : graph.inputs) inputs_[input.name] = &input;
     for (const ValueInfoProto& output : graph.outputs) outputs_[output.name] = &output;
 
     require(inputs_.contains(names.ids), "the model has no input {}", quote(names.ids));
-    for (const std::string& name : {names.ids, names.positions}) declare_row(name, {.size = 1});
+    const Dimension tokens =
+        form == StepForm::kWholeText ? Dimension{.name = kSamplesSymbol} : Dimension{.size = 1};
+    for (const std::string& name : {names.ids, names.positions}) declare_row(name, tokens);
     declare_row(names.mask, {.name = kTotalSymbol});
     std::vector<ValueInfoProto> wanted{output(names.logits)};
     for (size_t layer = 0; inputs_.contains(name_in_layer(names.pasts[0], layer)); ++layer) {
@@ -123,12 +155,13 @@ class StepSignature {
     Dimension& batch = shape->front();
     require(batch.size < 0 || batch.size == 1, "the input {} has a fixed batch of {}", quote(name),
             batch.size);
-    if (batch.size == 1 && samples_ == Samples::kMany) throw MustRunAsWritten();
-    batch = samples_ == Samples::kMany ? Dimension{.name = kSamplesSymbol} : Dimension{.size = 1};
+    if (batch.size == 1 && form_ == StepForm::kManySamples) throw MustRunAsWritten();
+    batch = form_ == StepForm::kManySamples ? Dimension{.name = kSamplesSymbol} : Dimension{.size = 1};
     return *shape;
   }
 
-  static void set_length(const std::string& name, Dimension& length, Dimension wanted) {
+  void set_length(const std::string& name, Dimension& length, Dimension wanted) const {
+    if (length.size >= 0 && form_ == StepForm::kWholeText) throw MustRunAsWritten();
     require(length.size < 0 || length.size == wanted.size, "the input {} has a fixed length of {}",
             quote(name), length.size);
     length = std::move(wanted);
@@ -147,7 +180,7 @@ class StepSignature {
   }
 
   const Export& names_;
-  const Samples samples_;
+  const StepForm form_;
   std::map<std::string, ValueInfoProto*> inputs_;
   std::map<std::string, const ValueInfoProto*> outputs_;
 };
@@ -159,20 +192,27 @@ Tensor input_named(const Graph& graph, const std::string& name) {
 
 }  // namespace
 
-ExportedStep import_step(const std::string& path, const Export& names, Samples samples,
+ExportedStep import_step(const std::string& path, const Export& names, StepForm form, bool for_adapter,
                          int64_t memory_limit) {
+  const Bindings sizes =
+      form == StepForm::kWholeText
+          ? Bindings{{kPastSymbol, 0}, {StepSignature::kTotalSymbol, Dim::symbol(kSamplesSymbol)}}
+          : Bindings{{StepSignature::kTotalSymbol, Dim::symbol(kPastSymbol) + 1}};
+  const bool will_cache = form == StepForm::kManySamples || form == StepForm::kOneSample;
   ExportedStep step;
   std::vector<std::string> pasts;
   step.graph = import_within(memory_limit, [&] {
     const onnx::Source source(path);
     auto model = std::make_shared<onnx::ModelProto>(source.parse());
-    samples == Samples::kMany ? link_with_grouped_attention(*model) : link(*model);
-    pasts = StepSignature(model->graph, names, samples).pasts;
-    return import_linked(model,
-                         [&](const onnx::TensorProto& proto, const std::string& name, Tracer& tracer) {
-                           return import_tensor(proto, name, source, tracer);
-                         },
-                         {{StepSignature::kTotalSymbol, Dim::symbol(kPastSymbol) + 1}});
+    will_cache ? link_with_grouped_attention(*model) : link(*model);
+    if (for_adapter) spell_out_products(*model);
+    pasts = StepSignature(model->graph, names, form).pasts;
+    return import_linked(
+        model,
+        [&](const onnx::TensorProto& proto, const std::string& name, Tracer& tracer) {
+          return import_tensor(proto, name, source, tracer);
+        },
+        sizes);
   });
   step.ids = input_named(step.graph, names.ids);
   step.positions = input_named(step.graph, names.positions);

@@ -6,7 +6,7 @@
 #include "language/network.h"
 
 // An exported decoder takes the keys and values of the *past* positions, and returns the *present* ones,
-// which include those of the new tokens. Here it is always imported for one new token in each sample of a
+// which include those of the new tokens. Here it is mostly imported for one new token in each sample of a
 // batch. Samples do not affect each other, so the tokens of a prompt can later be passed as so many samples.
 namespace ebb::language {
 
@@ -48,12 +48,18 @@ struct GroupedAttention {
   enum Input : uint8_t { kQuery, kKey, kValue, kCos, kSin, kPastKey, kPastValue, kBias };
 };
 
-enum class Samples : uint8_t {
-  kOne,   ///< The graph can run.
-  kMany,  ///< It may hold kGroupedAttention, which passes its pasts on as its presents.
+enum class StepForm : uint8_t {
+  kAsWritten,  ///< One sample. The graph can run.
+  // These two may hold kGroupedAttention, which passes its pasts on as its presents.
+  kManySamples,
+  kOneSample,
+  /// One sample with no past, and with kSamplesSymbol new tokens in place of one.
+  kWholeText,
 };
 
-/// Reads no large weight.
-ExportedStep import_step(const std::string& path, const Export& names, Samples samples, int64_t memory_limit);
+/// Reads no large weight. Throws MustRunAsWritten if the file's sizes do not allow the form. `for_adapter`
+/// spells the fused products of a static quantisation out, so that their results are values of the graph.
+ExportedStep import_step(const std::string& path, const Export& names, StepForm form, bool for_adapter,
+                         int64_t memory_limit);
 
 }  // namespace ebb::language

@@ -9,6 +9,8 @@
 #include "language/onnx/as_written.h"
 #include "language/onnx/in_place.h"
 #include "language/onnx/projections.h"
+#include "language/onnx/quantized.h"
+#include "language/onnx/whole_text.h"
 #include "language/settings.h"
 
 namespace ebb::language {
@@ -92,8 +94,9 @@ std::optional<Export> find_export(const std::string& folder) {
 std::unique_ptr<Network> open_export(const std::string& folder, const Export& found,
                                      const LanguageOptions& options) try {
   const ScopedValue inference(modes(), Modes{.grad_enabled = false});
-  const auto import_adapted = [&](Samples samples) {
-    ExportedStep step = import_step(folder + "/" + found.file, found, samples, options.memory_limit);
+  const auto import_adapted = [&](StepForm form) {
+    ExportedStep step =
+        import_step(folder + "/" + found.file, found, form, !options.adapter.empty(), options.memory_limit);
     if (options.adapter.empty()) return step;
     mark_projections(step, found.info.architecture);
     attach_adapter(step.graph, options.adapter);
@@ -102,10 +105,10 @@ std::unique_ptr<Network> open_export(const std::string& folder, const Export& fo
   const int64_t context = std::min(options.context > 0 ? options.context : INT64_MAX, found.info.context);
   try {
     NetworkInfo info = found.info;
-    CachedStep step = cache_in_place(import_adapted(Samples::kMany), context, info);
+    CachedStep step = cache_in_place(import_adapted(StepForm::kManySamples), context, info);
     return make_cached_network(std::move(step), std::move(info), options);
   } catch (const MustRunAsWritten&) {
-    return run_as_written(import_adapted(Samples::kOne), context, found.info, options);
+    return run_as_written(import_adapted(StepForm::kAsWritten), context, found.info, options);
   }
 } catch (const Error&) {
   rethrow_within(printable(found.file));
@@ -119,18 +122,27 @@ std::unique_ptr<Network> open_onnx_folder(const std::string& folder, const Langu
 }
 
 std::optional<CachedStep> onnx_folder_step(const std::string& folder, const LanguageOptions& options,
-                                           NetworkInfo& info) try {
+                                           NetworkInfo& info) {
   const std::optional<Export> found = find_export(folder);
   if (!found) return {};
   const ScopedValue inference(modes(), Modes{.grad_enabled = false});
-  ExportedStep step = import_step(folder + "/" + found->file, *found, Samples::kMany, options.memory_limit);
-  info = found->info;
-  mark_projections(step, info.architecture);
-  return cache_in_place(std::move(step), info.context, info);
-} catch (const MustRunAsWritten&) {
+  for (const StepForm form : {StepForm::kManySamples, StepForm::kOneSample, StepForm::kWholeText}) {
+    try {
+      ExportedStep step = import_step(folder + "/" + found->file, *found, form, true, options.memory_limit);
+      info = found->info;
+      mark_projections(step, info.architecture);
+      unround_activations(step.graph);
+      if (form == StepForm::kWholeText) return whole_text_step(std::move(step));
+      CachedStep cached = cache_in_place(std::move(step), info.context, info);
+      if (!cached.mixes_rows) return cached;
+    } catch (const MustRunAsWritten&) {
+      continue;
+    }
+  }
   fail(
-      "its ONNX graph runs only a token at a time, so it cannot be trained. Train the model's safetensors or "
-      "GGUF file; the adapter will load with this folder too");
+      "its ONNX graph takes exactly one new token, and its attention has a bias or another form that cannot "
+      "be "
+      "rewritten for more. To train it, export it with an open length");
 }
 
 }  // namespace ebb::language

@@ -7,7 +7,7 @@ namespace ebb::language {
 /// The network of a folder that ONNX Runtime GenAI or optimum wrote. Null if the folder holds no ONNX file,
 /// or holds safetensors too.
 std::unique_ptr<Network> open_onnx_folder(const std::string& folder, const LanguageOptions& options);
-/// Its step, with the projections marked. Throws if the graph can only run as it was written.
+/// Its step for training, with the projections marked.
 std::optional<CachedStep> onnx_folder_step(const std::string& folder, const LanguageOptions& options,
                                            NetworkInfo& info);
 

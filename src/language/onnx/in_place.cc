@@ -8,6 +8,7 @@
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "language/onnx/many_samples.h"
 #include "language/onnx/position_function.h"
 #include "language/onnx/wanted_rows.h"
 #include "ops/indexing/indexing.h"
@@ -196,8 +197,8 @@ class InPlaceRewriter {
     const int64_t offset = function->at(0).to_vector<int64_t>()[0];
     if (offset < -kLargestOffset || offset > kLargestOffset) return {};
     for (const int64_t position : telling_positions(cache_.context())) {
-      if (function->at(position).to_vector<int64_t>() != std::vector<int64_t>(2, position + offset))
-        return {};
+      const std::vector<int64_t> found = function->at(position).to_vector<int64_t>();
+      if (found != std::vector<int64_t>(found.size(), position + offset)) return {};
     }
     return {to(reshape(offset == 0 ? step_.positions : step_.positions + offset, x.shape()), x.dtype())};
   }
@@ -258,7 +259,7 @@ class InPlaceRewriter {
   ExportedStep& step_;
   const KeyValueCache& cache_;
   NetworkInfo& info_;
-  const Dim samples_ = Dim::symbol(kSamplesSymbol);
+  const Dim samples_ = step_.ids.extent(0);
   Tensors presents_;                         // By past.
   std::map<const Value*, int64_t> windows_;  // By mask.
 };
@@ -271,6 +272,13 @@ CachedStep cache_in_place(ExportedStep step, int64_t context, NetworkInfo& info)
   rewriter.run();
 
   const Dim rows = Dim::symbol(kSamplesSymbol);
+  Tensors fed{step.ids, step.positions, rewriter.places, rewriter.is_long};
+  if (step.ids.extent(0) == 1) {
+    insist(step.graph.outputs[0].second.extent(0) == 1);
+    Graph many = for_many_samples(step.graph, fed);
+    for (size_t i = 0; i < fed.size(); ++i) fed[i] = many.inputs[i].second;
+    step.graph = std::move(many);
+  }
   const Tensor& logits = step.graph.outputs[0].second;
   insist(logits.extent(0) == rows && logits.shape().numel() == rows * logits.extent(-1));
   cached.mixes_rows = mixes_rows(step.graph);
@@ -284,13 +292,12 @@ CachedStep cache_in_place(ExportedStep step, int64_t context, NetworkInfo& info)
   const Tensor places = tracer.add_input("places", {DType::kInt64, {rows, 2}});
   const Tensor wanted = tracer.add_input("wanted", {DType::kInt64, {Dim::symbol("wanted")}});
   const Tensor is_long = tracer.add_input("is_long", {DType::kInt64, {rows}});
-  const Tensor found =
-      replay_for_rows(step.graph,
-                      {{value_of(step.ids), to(unsqueeze(ids, 1), step.ids.dtype())},
-                       {value_of(step.positions), to(narrow(places, 1, 1, 1), step.positions.dtype())},
-                       {value_of(rewriter.places), places},
-                       {value_of(rewriter.is_long), is_long}},
-                      wanted, tracer);
+  const Tensor found = replay_for_rows(step.graph,
+                                       {{value_of(fed[0]), to(unsqueeze(ids, 1), fed[0].dtype())},
+                                        {value_of(fed[1]), to(narrow(places, 1, 1, 1), fed[1].dtype())},
+                                        {value_of(fed[2]), places},
+                                        {value_of(fed[3]), is_long}},
+                                       wanted, tracer);
   tracer.add_output("logits", to(reshape(found, {wanted.extent(0), logits.extent(-1)}), DType::kFloat32));
   return cached;
 }

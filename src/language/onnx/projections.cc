@@ -6,16 +6,45 @@
 #include "ebb/ops/movement.h"
 #include "graph/rewrite.h"
 #include "language/adapter/projection.h"
+#include "language/onnx/quantized.h"
 #include "ops/apply.h"
+#include "ops/elementwise/binary.h"
+#include "ops/indexing/indexing.h"
+#include "ops/movement/copy.h"
+#include "ops/movement/view.h"
 #include "ops/products/blocks.h"
 #include "ops/products/products.h"
 
 namespace ebb::language {
 namespace {
 
-bool is_linear_layer(const Node& node) {
-  return (node.is(kBlockLinear) || node.is(kLinear) || node.is(kMatmul)) && !node.constant &&
-         is_constant(node.inputs[1]) && node.inputs[1].rank() == 2 && node.inputs[1].shape().is_static();
+struct LinearLayer {
+  Tensor x;
+  const Node* product;
+};
+
+std::optional<LinearLayer> layer_ending_at(const Node& node) {
+  if (const std::optional<IntegerLayer> layer = IntegerLayer::ending_at(node))
+    return LinearLayer{layer->x, layer->product};
+  const bool is_layer = (node.is(kBlockLinear) || node.is(kLinear) || node.is(kMatmul)) && !node.constant &&
+                        is_constant(node.inputs[1]) && node.inputs[1].rank() == 2 &&
+                        node.inputs[1].shape().is_static();
+  return is_layer ? std::optional(LinearLayer{node.inputs[0], &node}) : std::nullopt;
+}
+
+/// The lookup of `ids` in a table, if the node gives its rows as float32. Bytes are dequantised on the way.
+const Node* lookup_ending_at(const Node& node, const Tensor& ids) {
+  if (node.outputs.size() != 1 || node.outputs[0].dtype() != DType::kFloat32) return nullptr;
+  Tensor rows = node.is(kMul) ? node.inputs[0] : node.outputs[0];
+  if (node.is(kMul) && produced_by(rows, kSub)) rows = argument_of(rows, kSub);
+  if (produced_by(rows, kCopy)) rows = argument_of(rows, kCopy);
+  const Node* const lookup = producer(rows);
+  if (!lookup || node.is(kMul) != is_integer(rows.dtype())) return nullptr;
+  if (!lookup->is(kBlockLookup) && !(lookup->is(kIndexSelect) && axis_of(lookup->attrs) == 0)) return nullptr;
+  Tensor index = lookup->inputs[1];
+  while (produced_by(index, kCopy) || produced_by(index, kReshape)) index = producer(index)->inputs[0];
+  const Tensor& table = lookup->inputs[0];
+  return same_value(index, ids) && is_constant(table) && table.rank() == 2 ? lookup : nullptr;
 }
 
 bool replace_ending(std::string& name, std::string_view ending, std::string_view other) {
@@ -61,17 +90,27 @@ void mark_projections(ExportedStep& step, std::string_view architecture) {
   remove_dead_code(graph);
   const Node* head = nullptr;
   for (const auto& node : graph.nodes) {
-    if (is_linear_layer(*node) && node->outputs[0].extent(-1) == graph.outputs[0].second.extent(-1))
-      head = node.get();
+    const std::optional<LinearLayer> layer = layer_ending_at(*node);
+    const bool is_new = layer && (!head || layer_ending_at(*head)->product != layer->product);
+    if (is_new && node->outputs[0].extent(-1) == graph.outputs[0].second.extent(-1)) head = node.get();
   }
   const int64_t keys = step.pasts[0].size(1) * step.pasts[0].size(3);
   std::set<std::string> modules;
+  bool has_embedding = false;
   rewrite(graph, [&](const Node& node) -> Tensors {
-    if (!is_linear_layer(node)) return {};
-    const Tensor& x = node.inputs[0];
+    if (const Node* lookup = has_embedding ? nullptr : lookup_ending_at(node, step.ids)) {
+      has_embedding = true;
+      const std::string module = module_of(*lookup);
+      return {mark_projection(apply(*node.op, node.inputs, node.attrs), lookup->inputs[1],
+                              {module.empty() ? "model.embed_tokens" : module, Projection::kEmbedding,
+                               lookup->inputs[0].size(0), node.outputs[0].size(-1)})};
+    }
+    const std::optional<LinearLayer> layer = layer_ending_at(node);
+    if (!layer) return {};
+    const Tensor& x = layer->x;
     const Tensor y = apply(*node.op, node.inputs, node.attrs);
     if (&node == head) return {mark_projection(y, x, {"lm_head", Projection::kHead, x.size(-1), y.size(-1)})};
-    std::string module = module_of(node);
+    std::string module = module_of(*layer->product);
     if (module.empty() || modules.contains(module)) module = fmt::format("linear_{}", modules.size());
     modules.insert(module);
     return {mark_layer(y, x, std::move(module), keys, architecture.starts_with("phi3"))};

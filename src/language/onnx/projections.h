@@ -4,8 +4,9 @@
 
 namespace ebb::language {
 
-/// Marks each product with a constant matrix as a projection (see adapter/projection.h). Its module follows
-/// from the node's name, as optimum and ONNX Runtime GenAI write those. One without such a name is numbered.
+/// Marks the embedding, and each product with a constant matrix, as a projection (see adapter/projection.h).
+/// Its module follows from the node's name, as optimum and ONNX Runtime GenAI write those. One without such a
+/// name is numbered.
 void mark_projections(ExportedStep& step, std::string_view architecture);
 
 }  // namespace ebb::language

@@ -9,6 +9,7 @@
 #include "language/adapter/projection.h"
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/unary.h"
+#include "ops/indexing/indexing.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
 #include "ops/products/blocks.h"
@@ -41,13 +42,17 @@ Head Head::before(const Tensor& logits) {
     onward = in.size() == 2 && is_constant(in[0]) ? 1 : 0;
     if (node->is(kReshape) || node->is(kCopy) || node->is(kProjection)) continue;
     if (head.matrix.bias) break;
+    if (node->is(kIndexSelect) && axis_of(node->attrs) == 0 && onward == 0 && !head.chosen) {
+      head.chosen = in[1];
+      continue;
+    }
     const std::optional<double> number = in.size() == 2 ? scalar_value(in[1 - onward]) : std::nullopt;
     if (number && (node->is(kMul) || (node->is(kDiv) && onward == 0))) {
       (head.is_capped ? head.inner : head.outer) *= node->is(kMul) ? *number : 1 / *number;
     } else if (node->is(kTanh) && !head.is_capped) {
       head.is_capped = true;
     } else if (node->is(kAdd) && is_constant(in[1 - onward]) &&
-               in[1 - onward].shape() == Shape{logits.extent(-1)}) {
+               without_ones(in[1 - onward].shape()) == Shape{logits.extent(-1)}) {
       head.matrix.bias = in[1 - onward];
     } else {
       break;
@@ -74,6 +79,7 @@ HeadLoss head_loss(const Head& head, const Tensor& labels, const Tensor& weight)
   const NoGrad no_grad;
   Matrix matrix = head.matrix;
   if (head.is_transposed) matrix.stored = swapped(matrix.stored);
+  if (matrix.bias) matrix.bias = flatten(matrix.bias);
   const Tensor x = reshape(head.x, {labels.extent(0), matrix.depth});
 
   Tensor top, total, rows_total;

@@ -11,6 +11,7 @@ struct Head {
   static Head before(const Tensor& logits);
 
   Tensor x;
+  Tensor chosen;  ///< The rows of x that have logits, if not all do.
   Matrix matrix;
   bool is_transposed = false;  ///< Whether the matrix has a column for each token, and not a row.
   double inner = 1;

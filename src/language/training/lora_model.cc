@@ -48,8 +48,7 @@ LoraModel::LoraModel(const std::string& path, const LoraOptions& options)
 
 Graph LoraModel::trace(const std::string& path) try {
   CachedStep step = open_marked_step(path, {}, info_);
-  require(!step.mixes_rows,
-          "it rounds activations over whole batches, and cannot be trained; use its float file");
+  packs_ = !step.is_one_text;
   info_.set_vocabulary(step.graph.outputs[0].second.size(1));
   write_extras_ = std::move(step.write_extras);
   choose_parts(step.graph);
@@ -155,6 +154,22 @@ void LoraModel::load(int64_t arena_bytes) {
   for (size_t i = 0; options_.adapter.empty() && i < parts_.size(); ++i)
     initialize(parts_[i], scrambled(scrambled(options_.seed) + i));
   arena_ = allocate_lasting_storage(arena_bytes);
+  if (!packs_) require_causal();
+}
+
+// Generation gives such a graph one token at a time, so it works even if the export has lost its causal mask.
+void LoraModel::require_causal() {
+  constexpr double kRounding = 1e-5;
+  const auto first_loss = [&](int64_t later) {
+    const auto id = [&](int64_t share) { return static_cast<Token>(info_.vocabulary * share / 4); };
+    const Example example{{id(0), id(1), id(later), id(0)}, {false, true, false, false}};
+    return score(batch_of({&example, 1}, 1)).item<double>();
+  };
+  const double one = first_loss(2), other = first_loss(3);
+  require(
+      !(std::abs(one - other) > kRounding * (1 + one)),
+      "given several tokens at once, the model's graph lets each see later ones, so it cannot be trained; "
+      "export it with its causal mask");
 }
 
 int64_t LoraModel::batch_bytes(int64_t rows) const {

@@ -36,6 +36,8 @@ class LoraModel {
   const NetworkInfo& info() const { return info_; }
   const Graph& graph() const { return graph_; }
   const Weights& weights() const { return weights_; }
+  /// Whether a pass may have several examples.
+  bool packs() const { return packs_; }
   /// Numbered as for ReceiveGradient, and named as in an adapter's file.
   const NamedTensors& parameters() const { return parameters_; }
 
@@ -66,11 +68,13 @@ class LoraModel {
   std::vector<Type> batch_types(int64_t rows, int64_t labels) const;
   Plan plan(std::vector<const Node*> nodes, int64_t rows, int64_t labels) const;
   int64_t arena_for(int64_t rows, int64_t level) const;
+  void require_causal();
   Tensor run(const Plan& plan, TensorList batch) const;
 
   const LoraOptions options_;
   NetworkInfo info_;
   decltype(CachedStep::write_extras) write_extras_;
+  bool packs_ = true;
   std::vector<LowRank> parts_;
   bool covers_all_ = true;  ///< Whether every projection of every layer has a part.
   NamedTensors parameters_;

@@ -6,6 +6,7 @@
 #include "cpu/adapters/packed_attention.h"
 #include "ebb/autograd.h"
 #include "ebb/ops/elementwise.h"
+#include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
 #include "language/training/head_loss.h"
 #include "ops/products/blocks.h"
@@ -55,6 +56,7 @@ class LossTracer {
     Head head = Head::before(step_.outputs[0].second);
     for (Tensor* x : {&head.x, &head.matrix.stored, &head.matrix.bias}) *x = here(*x);
     tracer_.label("head", "loss");
+    if (head.chosen) head.x = index_select(reshape(head.x, {-1, head.matrix.depth}), 0, here(head.chosen));
     const auto [loss, gradient] = head_loss(head, labels_, weight_);
     tracer_.add_output("loss", loss);
 

@@ -6,6 +6,8 @@
 #include "core/sizes/symbolic.h"
 #include "cpu/adapters/lowering.h"
 #include "cpu/adapters/packed_attention.h"
+#include "ops/normalization/normalization.h"
+#include "ops/products/attention.h"
 
 namespace ebb::language {
 namespace {
@@ -15,6 +17,11 @@ int64_t width_of(const Tensor& x) {
   int64_t width = x.shape().is_static() ? 0 : 1;
   for (const Dim& size : x.shape()) width *= size.is_static() ? size.value() : 1;
   return width;
+}
+
+/// Attention that is written out in operators is known by its softmax.
+bool attends(const Node& node) {
+  return node.is(kPackedAttention) || node.is(kAttention) || node.is(kSoftmax);
 }
 
 }  // namespace
@@ -56,7 +63,7 @@ void Recomputation::find_layers() {
   size_t narrowest = 0;  // Since the last attention, if there was one.
   for (size_t i = 0; i < entries_.size(); ++i) {
     if (narrowest > 0 && passing[i] <= passing[narrowest]) narrowest = i;
-    if (!entries_[i].node->is(kPackedAttention)) continue;
+    if (!entries_[i].is_forward || !attends(*entries_[i].node)) continue;
     if (narrowest > 0) layer_ends_.push_back(narrowest);
     narrowest = i + 1;
   }

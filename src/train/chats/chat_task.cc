@@ -19,6 +19,9 @@ constexpr int64_t kUsualArena = int64_t{1} << 30;
 // The memory for each node of a pass, in the graphs that it was made from and in the plans that are tried.
 constexpr int64_t kPlannedNodeBytes = 4 << 10;
 
+/// The most rows that several examples may have in one pass.
+int64_t shared_rows(const language::LoraModel& model) { return model.packs() ? kPassRows : 0; }
+
 std::vector<std::string> adapter_files(const std::string& folder) {
   return {folder + "/" + language::kAdapterSettings, folder + "/" + language::kAdapterTensors};
 }
@@ -65,9 +68,10 @@ ChatTask::ChatTask(const Settings& settings, Chats chats)
                          training_ ? training_->count()
                                    : (Dim(settings.batch) * settings.accumulate * settings.ranks).value())),
       held_out_pacing_(pacing_.for_validation(held_out_ ? held_out_->count() : 0)),
-      pass_rows_(std::max(chats_.longest - 1,
-                          std::min(kPassRows, std::min(settings.batch, kPassRows) * (chats_.longest - 1)))),
       model_(settings.model, {settings.lora, settings.lora_alpha, chats_.adapter, settings.seed}),
+      pass_rows_(std::max(
+          chats_.longest - 1,
+          std::min(shared_rows(model_), std::min(settings.batch, kPassRows) * (chats_.longest - 1)))),
       updater_(settings, model_.parameters(), without_names(model_.parameters()), /*sums=*/true) {
   updater_.always_keep_gradients();  // A pass may read a parameter after it has given its gradient.
   plan_budget();
@@ -132,7 +136,7 @@ std::vector<Ints> ChatTask::cut(Split split, const Ints& rows) const {
     const int64_t tokens = examples(split).entry(row).length - 1;
     if (tokens > room) {
       passes.emplace_back();
-      room = kPassRows;
+      room = shared_rows(model_);
     }
     passes.back().push_back(row);
     room -= tokens;

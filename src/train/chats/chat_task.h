@@ -59,8 +59,8 @@ class ChatTask final : public Task {
   const std::vector<HeldInput> held_;
   const std::optional<ExampleFile> training_, held_out_;
   const Pacing pacing_, held_out_pacing_;
-  const int64_t pass_rows_;
   language::LoraModel model_;
+  const int64_t pass_rows_;
   Updater updater_;
   Budget budget_;
 };

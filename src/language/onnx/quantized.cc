@@ -1,0 +1,193 @@
+#include "language/onnx/quantized.h"
+
+#include "ebb/ops/creation.h"
+#include "ebb/ops/elementwise.h"
+#include "ebb/ops/movement.h"
+#include "ebb/ops/products.h"
+#include "ebb/ops/view.h"
+#include "graph/rewrite.h"
+#include "language/adapter/projection.h"
+#include "ops/apply.h"
+#include "ops/elementwise/binary.h"
+#include "ops/elementwise/bit_cast.h"
+#include "ops/elementwise/unary.h"
+#include "ops/movement/copy.h"
+#include "ops/movement/view.h"
+#include "ops/products/blocks.h"
+#include "ops/products/integer_products.h"
+#include "ops/products/products.h"
+
+namespace ebb::language {
+namespace {
+
+// Weights.
+
+/// Whether it broadcasts against a matrix as one number for all, or as one for each index along `axis`.
+bool varies_only_along(const Tensor& parameter, int64_t axis) {
+  if (!parameter) return true;
+  const Dim count = parameter.shape().numel();
+  return count == 1 || (parameter.rank() >= -axis && count == parameter.extent(axis));
+}
+
+Tensor as_unsigned(const Tensor& bytes) {
+  return bytes.dtype() == DType::kUInt8 ? bytes : bitwise_xor(bit_cast(bytes, DType::kUInt8), 128);
+}
+
+/// x times the transpose of (codes - zero) * scale. The last two are for all rows of the codes, or for each.
+Tensor times_bytes(const Tensor& x, const Tensor& codes, const Tensor& zero, const Tensor& scale) {
+  const int64_t rows = codes.size(0), depth = codes.size(1);
+  // Each block repeats its row's scale, so they are as long as they can be without much padding.
+  const int64_t length = std::clamp<int64_t>(depth & -depth, 32, 128), blocks = ceil_div(depth, length);
+  const auto in_each_block = [&](const Tensor& field) {
+    return as_bytes(expand(reshape(field, {-1, 1}), {rows, blocks}));
+  };
+  const Tensor padded = pad(as_unsigned(codes), {0, blocks * length - depth});
+  const Tensors fields{reshape(padded, {rows, blocks, length}), in_each_block(scale),
+                       in_each_block(as_unsigned(zero ? to(zero, codes.dtype()) : zeros({}, codes.dtype())))};
+  const BlockType type{BlockFormat::kNBits8, sizeof(float), 1, static_cast<int32_t>(length)};
+  return block_linear(x, flatten(cat(fields, 2), 1), type, /*rounds_input=*/false);
+}
+
+Tensors integer_layer_in_blocks(const IntegerLayer& layer) {
+  Tensor scale = layer.scales[0];
+  for (const Tensor& other : TensorList(layer.scales).subspan(1)) scale = scale * other;
+  return {times_bytes(layer.x, swapped(layer.product->inputs[2]), layer.product->inputs[3], scale)};
+}
+
+/// For a product with a matrix that the graph converts from halves, or dequantises from bytes.
+Tensors converted_matrix_in_blocks(const Node& product) {
+  const Tensor& x = product.inputs[0];
+  Tensor matrix = product.inputs[1];
+  if (product.constant || x.dtype() != DType::kFloat32 || !is_constant(matrix) || matrix.rank() != 2 ||
+      !matrix.shape().is_static())
+    return {};
+  int64_t outputs_axis = -1;
+  const auto step_back = [&](const Operator& op) {
+    for (const Node* turn = nullptr; (turn = produced_by(matrix, kPermute)); matrix = turn->inputs[0]) {
+      if (turn->attrs.as<PermuteAttrs>().order[0] == 1) outputs_axis = -3 - outputs_axis;
+    }
+    const Node* node = produced_by(matrix, op);
+    if (node && node->inputs[0].shape() != matrix.shape()) node = nullptr;
+    if (node) matrix = node->inputs[0];
+    return node;
+  };
+  const auto operand_of = [&](const Operator& op) {
+    const Node* node = step_back(op);
+    return node && varies_only_along(node->inputs[1], outputs_axis) ? std::optional(node->inputs[1])
+           : node                                                   ? std::nullopt
+                                                                    : std::optional(Tensor());
+  };
+  const std::optional<Tensor> scale = operand_of(kMul), zero = operand_of(kSub);
+  if (!scale || !zero || !step_back(kCopy)) return {};
+  const bool are_bytes = *scale && kByteDTypes.contains(matrix.dtype());
+  if (!are_bytes && (*scale || *zero || !is_half(matrix.dtype()))) return {};
+
+  const Tensor rows = outputs_axis == -1 ? swapped(matrix) : matrix;
+  if (are_bytes) return {times_bytes(x, rows, *zero, *scale)};
+  const BlockType type{rows.dtype() == DType::kFloat16 ? BlockFormat::kFloat16 : BlockFormat::kBFloat16};
+  return {block_linear(x, flatten(as_bytes(contiguous(rows)), 1), type, /*rounds_input=*/false)};
+}
+
+// Activations.
+
+/// What integers would be if they had not been rounded. Undefined unless they are quantised activations. A
+/// dynamic quantisation counts as having the scale 1 and the zero point 0.
+Tensor before_rounding(const Tensor& integers, bool saturates) {
+  const Node* const node = producer(integers);
+  if (!node || node->constant || node->inputs.empty()) return {};
+  const Tensor& x = node->inputs[0];
+  if (node->is(kQuantizeDynamically)) return value_of(integers)->index == 0 ? x : Tensor();
+  if (is_integer(x.dtype())) {
+    const bool is_view = node->op->view && node->inputs.size() == 1 && node->outputs.size() == 1;
+    if (!is_view && !node->is(kCopy) && !node->is(kIntegerMatmul)) return {};
+    Tensor real = before_rounding(x, saturates);
+    if (!real || node->is(kCopy)) return real;
+    if (is_view) return apply(*node->op, {real}, node->attrs);
+    const auto less = [](const Tensor& codes, const Tensor& zero) {
+      return zero ? codes - to(zero, DType::kFloat32) : codes;
+    };
+    return matmul(less(real, node->inputs[1]), less(to(node->inputs[2], DType::kFloat32), node->inputs[3]));
+  }
+  if (!node->is(kCopy)) return {};
+  // The importer multiplies two activations' bytes as floats.
+  if (produced_by(x, kMatmul)) return x;
+  const Node* const range = produced_by(x, kClamp);
+  if (!range) return {};
+  const Node* const shift = produced_by(range->inputs[0], kAdd);
+  Tensor real = argument_of((shift ? shift : range)->inputs[0], kRound);
+  if (real && shift) real = real + shift->inputs[1];
+  return real && saturates ? apply(kClamp, {real}, range->attrs) : real;
+}
+
+/// For (x + a) - a, and for x / a * a.
+Tensor before_round_trip(const Node& node) {
+  if (!node.is(kSub) && !node.is(kMul)) return {};
+  const Node* const there = produced_by(node.inputs[0], node.is(kSub) ? kAdd : kDiv);
+  const std::optional<double> number = scalar_value(node.inputs[1]);
+  const bool cancels = there && number && scalar_value(there->inputs[1]) == number &&
+                       there->inputs[0].shape() == node.outputs[0].shape();
+  return cancels ? there->inputs[0] : Tensor();
+}
+
+void drop_rounding(Graph& graph) {
+  // The loss needs the logits as the head gives them, so they do not saturate.
+  bool is_past_head = false;
+  rewrite(graph, [&](const Node& node) -> Tensors {
+    if (node.constant) return {};
+    if (const auto* projection = node.attrs.find<Projection>())
+      is_past_head |= projection->kind == Projection::kHead;
+    if (node.is(kQuantizeDynamically)) return {node.outputs[0], ones({}), zeros({}, DType::kUInt8)};
+    const bool leaves_integers =
+        node.is(kCopy) && is_integer(node.inputs[0].dtype()) && is_floating(node.outputs[0].dtype());
+    const Tensor real = leaves_integers ? before_rounding(node.inputs[0], !is_past_head)
+                        : is_past_head  ? before_round_trip(node)
+                                        : Tensor();
+    return real ? Tensors{to(real, node.outputs[0].dtype())} : Tensors();
+  });
+}
+
+}  // namespace
+
+// The sums, the scale of x and those of the matrix may be multiplied in any order.
+std::optional<IntegerLayer> IntegerLayer::ending_at(const Node& node) {
+  constexpr size_t kMostFactors = 8;
+  if (!node.is(kMul) || node.constant || node.outputs[0].dtype() != DType::kFloat32) return {};
+  IntegerLayer layer;
+  const Node* scaled_by = nullptr;
+  Tensors factors = node.inputs;
+  for (size_t i = 0; i < factors.size(); ++i) {
+    const Tensor factor = factors[i];
+    const Node* const source = producer(factor);
+    if (factors.size() > kMostFactors) return {};
+    if (is_constant(factor) && varies_only_along(factor, -1)) {
+      layer.scales.push_back(factor);
+    } else if (produced_by(factor, kMul) || (produced_by(factor, kReshape) && factor.shape().numel() == 1)) {
+      factors.insert(factors.end(), source->inputs.begin(), source->inputs.end());
+    } else if (!scaled_by && produced_by(factor, kQuantizeDynamically)) {
+      scaled_by = source;
+    } else if (!layer.product && produced_by(factor, kCopy)) {
+      layer.product = produced_by(source->inputs[0], kIntegerMatmul);
+      if (!layer.product) return {};
+    } else {
+      return {};
+    }
+  }
+  if (!layer.product || !scaled_by || layer.scales.empty()) return {};
+  const Tensors& operands = layer.product->inputs;
+  if (producer(operands[0]) != scaled_by || producer(operands[1]) != scaled_by || !is_constant(operands[2]) ||
+      layer.product->outputs[0].shape() != node.outputs[0].shape())
+    return {};
+  layer.x = scaled_by->inputs[0];
+  return layer;
+}
+
+void unround_activations(Graph& graph) {
+  rewrite(graph, [](const Node& node) {
+    if (const std::optional<IntegerLayer> layer = IntegerLayer::ending_at(node))
+      return integer_layer_in_blocks(*layer);
+    return node.is(kMatmul) ? converted_matrix_in_blocks(node) : Tensors();
+  });
+  drop_rounding(graph);
+}
+
+}  // namespace ebb::language
