@@ -28,7 +28,7 @@ COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 class Encoder(nn.Module):
     """One layer of BERT. With `classes`, it is a classifier of its first token."""
 
-    def __init__(self, classes=0):
+    def __init__(self, classes=0, masking="sum"):
         super().__init__()
         self.words = nn.Embedding(len(VOCABULARY), WIDTH)
         self.position_embeddings = nn.Embedding(POSITIONS, WIDTH)
@@ -37,12 +37,20 @@ class Encoder(nn.Module):
         self.up, self.down = nn.Linear(WIDTH, 2 * WIDTH), nn.Linear(2 * WIDTH, WIDTH)
         self.norm = nn.LayerNorm(WIDTH)
         self.classifier = nn.Linear(WIDTH, classes) if classes else None
+        self.masking, self.distances = masking, nn.Embedding(8, 2) if masking == "learnt bias" else None
 
     def forward(self, ids, mask, segments):
         rows, length = ids.shape
         x = self.words(ids) + 0.2 * self.position_embeddings(torch.arange(length)) + self.segments(segments)
         q, k, v = self.qkv(x).reshape(rows, length, 3, 2, WIDTH // 2).permute(2, 0, 3, 1, 4)
-        scores = q @ k.transpose(2, 3) * 0.35 + (1 - mask[:, None, None].float()) * -1e30
+        scores = q @ k.transpose(2, 3) * 0.35
+        if self.distances:
+            places = torch.arange(length)
+            scores = scores + self.distances((places - places[:, None]).clamp(-4, 3) + 4).permute(2, 0, 1)
+        if self.masking == "fill":
+            scores = scores.masked_fill(mask[:, None, None] == 0, -1e30)
+        else:
+            scores = scores + (1 - mask[:, None, None].float()) * -1e30
         x = x + (scores.softmax(-1) @ v).transpose(1, 2).reshape(rows, length, WIDTH)
         x = self.norm(x + self.down(nn.functional.gelu(self.up(x))))
         return self.classifier(x[:, 0]) if self.classifier else x
@@ -62,12 +70,12 @@ def _export(network, example, path, **options):
     return network
 
 
-def write_encoder(folder, classes=0, axes=(0, 1), length=5, opset=14):
+def write_encoder(folder, classes=0, axes=(0, 1), length=5, opset=14, masking="sum", network=None):
     """`axes` are those that stay open. Returns the network."""
     torch.manual_seed(0)
     example = tuple(torch.ones(2, length, dtype=torch.int64) for _ in INPUTS)
     network = _export(
-        Encoder(classes),
+        network or Encoder(classes, masking),
         example,
         folder / "onnx/model.onnx",
         input_names=INPUTS,

@@ -145,7 +145,7 @@ Tensors OnnxModule::state() const {
   return tensors;
 }
 
-Tensors OnnxModule::compute(TensorList inputs) {
+Tensors OnnxModule::compute(TensorList inputs, TensorList added) {
   require(inputs.size() == inputs_.size(), "the model takes {} inputs, but {} were given", inputs_.size(),
           inputs.size());
   const Variant& variant = training ? variants_.front() : variants_.back();
@@ -157,6 +157,7 @@ Tensors OnnxModule::compute(TensorList inputs) {
     all[i] = ebb::to(all[i], DType::kFloat32);
   }
   for (const std::string& name : variant.members) all.push_back(tensor(name));
+  all.insert(all.end(), added.begin(), added.end());
 
   Tensors outputs = replay(variant.graph, all);
   const size_t own = variant.half_outputs.size();

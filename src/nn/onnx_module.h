@@ -21,8 +21,9 @@ class OnnxModule : public Module {
   Tensor forward(const Tensor& x) override;
   Tensors forward_all(TensorList inputs) override;
   void upgrade_state(NamedTensors& state, const std::string& prefix) const override;
-  /// `forward_all` without rounding the outputs to a half type, or making them row-major.
-  Tensors compute(TensorList inputs);
+  /// `forward_all` without rounding the outputs to a half type, or making them row-major. `added` is for the
+  /// inputs that a rewrite has put after those of the members.
+  Tensors compute(TensorList inputs, TensorList added = {});
 
   const onnx::Inventory& inventory() const { return inventory_; }
   const std::vector<onnx::Entry>& entries() const { return inventory_.entries; }

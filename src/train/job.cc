@@ -47,11 +47,11 @@ int64_t Job::largest_rows() const {
 void Job::plan() {
   std::vector<BatchSize> sizes = workload_.largest;
   sizes.insert(sizes.end(), workload_.largest_held_out.begin(), workload_.largest_held_out.end());
-  if (sizes.empty()) sizes = {{largest_rows(), 0}, {validation_pacing_.step_rows, 0}};
+  if (sizes.empty()) sizes = {{largest_rows()}, {validation_pacing_.step_rows}};
   int64_t batch_bytes = 0;
-  for (const auto [rows, length] : sizes) {
+  for (const BatchSize& size : sizes) {
     int64_t bytes = 0;
-    for (const Tensor& x : objective_.batch_like(rows, length)) bytes += x.nbytes();
+    for (const Tensor& x : batch_like(size)) bytes += x.nbytes();
     batch_bytes = std::max(batch_bytes, bytes);
   }
   // One batch is read while another is used.
@@ -97,14 +97,17 @@ void Job::plan_sequences() {
   const Stepper* counted = nullptr;
   for_each_largest([&](Stepper& stepper, BatchSize size) {
     if (std::exchange(counted, &stepper) == &stepper) return;
-    if (!objective_.fixed_rows())
-      stepper.trace_for_any_size(objective_.batch_like(Tracer::new_symbol(), Tracer::new_symbol()));
-    count(stepper.resized_for(objective_.batch_like(size.rows, size.length)));
+    const std::optional<int64_t> fixed = objective_.fixed_rows();
+    stepper.trace_for_any_size(objective_.batch_like(fixed ? Dim(*fixed) : Tracer::new_symbol(),
+                                                     Tracer::new_symbol(), Tracer::new_symbol()));
+    const TracedStep& step = stepper.resized_for(batch_like(size));
+    count(step);
+    if (fixed > 1) count(step);  // A batch that lacks rows has a step of its own.
   });
   const int64_t room = (settings_.memory - budget_.total()) / 11 * 10;
   int64_t arena = 0;
   for_each_largest([&](Stepper& stepper, BatchSize size) {
-    TracedStep& step = stepper.resized_for(objective_.batch_like(size.rows, size.length));
+    TracedStep& step = stepper.resized_for(batch_like(size));
     step.fit(settings_.memory > 0 ? std::max(room, arena) : INT64_MAX);
     arena = std::max(arena, step.plan().arena_bytes);
   });
@@ -143,8 +146,7 @@ void Job::require_fit() const {
 
 std::pair<CostReport, int64_t> Job::cost() {
   const GradMode mode(true);
-  const Tensors batch =
-      objective_.batch_like(largest_rows(), has_sequences() ? workload_.largest[0].length : 0);
+  const Tensors batch = batch_like(has_sequences() ? workload_.largest[0] : BatchSize{largest_rows()});
   return cost_of_plan(step_for(training_, batch).plan(), budget_);
 }
 

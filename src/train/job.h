@@ -7,10 +7,11 @@
 
 namespace ebb::train {
 
-/// The size of a batch of sequences.
+/// The size of a batch. Only one of sequences has more than rows.
 struct BatchSize {
   int64_t rows;
-  int64_t length;
+  int64_t length = 0;
+  int64_t tokens = 0;  ///< Those that are computed.
 };
 
 /// What a plan must know of the data.
@@ -65,6 +66,9 @@ class Job {
 
  private:
   bool has_sequences() const { return !workload_.largest.empty(); }
+  Tensors batch_like(BatchSize size) const {
+    return objective_.batch_like(size.rows, size.length, size.tokens);
+  }
   void plan();
   void plan_rows();
   void plan_sequences();

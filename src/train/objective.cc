@@ -222,22 +222,27 @@ int64_t Objective::count_labels(const Dataset& data, int64_t count,
   return labels;
 }
 
-Tensors Objective::batch_like(const Dim& rows, const Dim& length) const {
+Tensors Objective::batch_like(const Dim& rows, const Dim& length, const Dim& tokens) const {
   const Bindings sizes{{*symbol_name(any_length()), length}};
   Tensors batch;
   for (const Type& row : rows_)
     batch.push_back(placeholder({row.dtype, substitute(row.shape, sizes).inserting(0, rows)}));
+  if (takes_spans_) {
+    batch.insert(batch.end() - 1, {placeholder({DType::kInt64, {fixed_rows_ ? Dim(*fixed_rows_) : rows, 3}}),
+                                   placeholder({DType::kInt64, {tokens, 0}})});
+  }
   batch.push_back(placeholder({DType::kFloat32, {}}));
   return batch;
 }
 
 Tensor Objective::predict(TensorList batch) const {
   const int64_t rows = fixed_rows_ ? batch[0].size(0) : 0;
-  Tensors inputs(batch.begin(), batch.end() - 2);
+  const size_t count = model_.inputs().size();
+  Tensors inputs(batch.begin(), batch.begin() + count);
   if (rows < fixed_rows_) {
     for (Tensor& x : inputs) x = index_select(x, 0, remainder(arange(0, *fixed_rows_), rows));
   }
-  Tensor predicted = model_.compute(inputs)[0];
+  Tensor predicted = model_.compute(inputs, batch.subspan(count, batch.size() - count - 2))[0];
   if (rows < fixed_rows_) predicted = narrow(predicted, 0, 0, rows);
   return to(predicted, DType::kFloat32);
 }

@@ -25,7 +25,10 @@ class Objective {
   /// The batch size, if the model fixes it. A smaller batch is then padded.
   std::optional<int64_t> fixed_rows() const { return fixed_rows_; }
   /// Tensors of the types of a batch, with no elements.
-  Tensors batch_like(const Dim& rows, const Dim& length = 0) const;
+  Tensors batch_like(const Dim& rows, const Dim& length = 0, const Dim& tokens = 0) const;
+  /// Puts the two inputs of `TunedModel::skip_padding` before the target of each batch. The spans have a row
+  /// for each of `fixed_rows`, if there are any.
+  void take_spans() { takes_spans_ = true; }
   bool has_accuracy() const { return has_labels_ || loss_ == "bce"; }
 
   Tensor loss(TensorList batch) const;
@@ -70,6 +73,7 @@ class Objective {
   bool has_softmax_ = false;
   bool is_axis_assumed_ = false;
   bool scores_columns_ = false;
+  bool takes_spans_ = false;
 };
 
 }  // namespace ebb::train

@@ -48,7 +48,7 @@ class ArrayTask final : public OnnxTask {
   }
 
   Tensors read(Split split, IntList rows, double weight) const override {
-    Tensors batch = new_batch(std::ssize(rows), 0, weight);
+    Tensors batch = new_batch({std::ssize(rows)}, weight);
     for (size_t column = 0; column + 1 < batch.size(); ++column)
       data_of(split).read(column, rows, batch[column]);
     return batch;
@@ -96,8 +96,8 @@ const Pacing& OnnxTask::pacing(Split split) const {
   return split == Split::kTraining ? job_->pacing() : job_->validation_pacing();
 }
 
-Tensors OnnxTask::new_batch(int64_t rows, int64_t length, double weight) const {
-  Tensors batch = objective_->batch_like(rows, length);
+Tensors OnnxTask::new_batch(BatchSize size, double weight) const {
+  Tensors batch = objective_->batch_like(size.rows, size.length, size.tokens);
   for (Tensor& x : batch) x = allocate_tensor(type_of(x));
   *batch.back().data<float>() = static_cast<float>(weight);
   return batch;

@@ -27,7 +27,7 @@ class OnnxTask : public Task {
       : settings_(settings), model_(path, settings, selection) {}
 
   /// A batch in which all but the weight is yet to be filled.
-  Tensors new_batch(int64_t rows, int64_t length, double weight) const;
+  Tensors new_batch(BatchSize size, double weight) const;
 
   const Settings& settings_;
   TunedModel model_;

@@ -40,13 +40,14 @@ std::pair<TracedStep*, bool> Stepper::find_or_trace(TensorList batch) {
 }
 
 void Stepper::trace_for_any_size(TensorList batch) try {
+  resizable_rows_ = batch[0].extent(0);
   resizable_ = std::make_unique<TracedStep>(loss_, state_, batch);
 } catch (const NotTraceable&) {
   resizable_ = nullptr;
 }
 
 TracedStep& Stepper::resized_for(TensorList batch) {
-  if (resizable_) {
+  if (resizable_ && may_equal(resizable_rows_, batch[0].extent(0))) {
     resizable_->resize(batch);
     return *resizable_;
   }

@@ -29,7 +29,7 @@ class Stepper {
 
   /// For batches that seldom have the same shape twice. The first traces one step for all, from a batch whose
   /// sizes are symbols, if the loss allows that. The second returns that step at the sizes of this batch, or
-  /// else a new trace. It is valid until the next call.
+  /// a new trace if it cannot take them. It is valid until the next call.
   void trace_for_any_size(TensorList batch);
   TracedStep& resized_for(TensorList batch);
 
@@ -41,6 +41,7 @@ class Stepper {
   Tensors state_;
   std::list<std::pair<std::vector<int64_t>, std::unique_ptr<TracedStep>>> steps_;
   std::unique_ptr<TracedStep> resizable_;
+  Dim resizable_rows_;
 };
 
 }  // namespace ebb::train

@@ -13,6 +13,7 @@
 #include "formats/onnx/wire/tensors.h"
 #include "formats/stored_array.h"
 #include "graph/rewrite.h"
+#include "graph/rows/given_spans.h"
 #include "ops/apply.h"
 #include "ops/indexing/indexing.h"
 #include "ops/movement/copy.h"
@@ -224,6 +225,19 @@ void TunedModel::shrink_table(const onnx::Entry& entry, const std::vector<int64_
       return {index_select(rows, 0, index_select(place_of, 0, node.inputs[1]))};
     });
   }
+}
+
+bool TunedModel::skip_padding() {
+  const NoGrad no_grad;
+  bool skips = false;
+  for (Graph* graph : graphs()) {
+    const Dim tokens = Tracer::new_symbol();
+    const Tensor spans = Tracer(*graph).add_input("spans", {DType::kInt64, {Tracer::new_symbol(), 3}});
+    Tracer(*graph).add_input("tokens", {DType::kInt64, {tokens, 0}});
+    skips |= pack_given_spans(*graph, {inputs().size(), spans, tokens});
+  }
+  for (Graph* graph : graphs()) graph->inputs.resize(graph->inputs.size() - (skips ? 0 : 2));
+  return skips;
 }
 
 onnx::Encoding TunedModel::whole_table(const onnx::Entry& entry) const {

@@ -162,7 +162,8 @@ INTERNAL = {
     *("add_fixed_point", "hash_words"),
     *("forest", "support_sums", "squared_distances", "contests"),
     *("block_linear", "block_lookup", "dequantize_blocks", "cached_attention"),
-    *("token_spans", "token_indices", "span_attention", "sort_rows", "sample_plane"),
+    *("token_spans", "token_indices", "span_attention", "span_attention_backward"),
+    *("sort_rows", "sample_plane"),
 }
 
 

@@ -10,6 +10,7 @@ import onnx
 import pytest
 import safetensors.torch
 import torch
+import transformers
 from torch.nn import functional
 from training_jobs import assert_close, events, weights_of
 
@@ -116,6 +117,65 @@ def test_classifiers_and_fixed_sizes(train, tmp_path, form):
     expected = descend(network, network.parameters(), feeds_for(TEXTS), 3, classify)
     assert_close(first_output(tmp_path / "out.onnx", feeds_for(TEXTS[:2], form.get("length"))), expected[:2])
     assert "classifier.weight" not in weights_of(tmp_path / "out.onnx")
+
+
+@pytest.mark.parametrize("masking", ["fill", "learnt bias"])
+def test_other_masks_match_pytorch(train, tmp_path, masking):
+    network = write_encoder(tmp_path / "model", masking=masking)
+    write_table(tmp_path / "data.csv", ROWS)
+    train(*DESCENT)
+    expected = descend(network, network.parameters(), feeds_for(TEXTS), 3, classify)
+    assert_close(first_output(tmp_path / "out.onnx", feeds_for(TEXTS)), expected)
+    if network.distances:
+        found = weights_of(tmp_path / "out.onnx")["distances.weight"]
+        np.testing.assert_allclose(found, network.distances.weight.detach().numpy(), rtol=0, atol=1e-6)
+
+
+class Deberta(torch.nn.Module):
+    """Its attention has a bias that is computed from its queries and keys."""
+
+    def __init__(self):
+        super().__init__()
+        sizes = {
+            "hidden_size": WIDTH,
+            "intermediate_size": 32,
+            "num_hidden_layers": 2,
+            "num_attention_heads": 2,
+        }
+        relative = {"relative_attention": True, "max_relative_positions": 8, "pos_att_type": ["c2p", "p2c"]}
+        config = transformers.DebertaV2Config(vocab_size=100, initializer_range=0.3, **sizes, **relative)
+        self.body = transformers.DebertaV2Model(config)
+
+    def forward(self, ids, mask, segments):
+        return self.body(ids + 0 * segments, mask).last_hidden_state
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_deberta_is_packed_and_matches_pytorch(cli, train, tmp_path):
+    torch.manual_seed(0)
+    network = write_encoder(tmp_path / "model", opset=17, network=Deberta())
+    write_table(tmp_path / "data.csv", ROWS)
+    train(*DESCENT)
+    expected = descend(network, network.parameters(), feeds_for(TEXTS), 3, classify)
+    assert_close(first_output(tmp_path / "out.onnx", feeds_for(TEXTS)), expected)
+    assert "span_attention" in cli("cost", "model", "--train", "--data", "data.csv", cwd=tmp_path).stdout
+
+
+@pytest.mark.parametrize(
+    "form",
+    [{}, {"classes": 5, "masking": "fill"}, {"masking": "learnt bias"}, {"axes": (), "length": 64}],
+    ids=str,
+)
+def test_padding_is_not_computed(cli, tmp_path, form):
+    write_encoder(tmp_path / "model", **form)
+
+    def work_of_a_layer(*words):
+        write_table(tmp_path / "data.csv", zip(("late " * n for n in words), NAMES, strict=False))
+        flags = ["--data", "data.csv", "--train", "--json", "--hold-out", 0]
+        nodes = json.loads(cli("cost", "model", *flags, cwd=tmp_path).stdout)["nodes"]
+        return max(node["macs"] for node in nodes if node["name"].startswith("/qkv/"))
+
+    assert work_of_a_layer(3, 10) == (5 + 12) * WIDTH * 3 * WIDTH
 
 
 def test_adapters_match_pytorch_and_are_merged(train, network, tmp_path):

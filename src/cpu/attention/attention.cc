@@ -188,6 +188,11 @@ void differentiate_group(const Attention& p, const AttentionGradients& gradients
                               .c = scratch + workspace.score_gradients,
                               .c_stride = block.stride});
       differentiate_scores(p, block, scratch + workspace.score_gradients);
+      for (int64_t i = 0; gradients.bias.data && i < rows; ++i) {
+        const float* const scaled = score_gradients.from(i, 0).data;
+        std::transform(scaled, scaled + block.columns, gradients.bias.row(batch, head, row + i),
+                       [scale = p.settings.scale](float x) { return x / scale; });
+      }
       key_rows.multiply({.rows = rows,
                          .columns = p.depth,
                          .depth = block.columns,

@@ -43,6 +43,7 @@ struct Attention {
 struct AttentionGradients {
   Heads<const float> result;
   Heads<float> query, key, value;
+  Heads<float> bias = {};  ///< One for each score. Its data may be null.
 };
 
 // Outputs have adjacent columns. The scratch is for `thread_count()` threads, and depends only on sizes.

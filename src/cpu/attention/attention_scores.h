@@ -21,7 +21,7 @@ struct ScoreBlock {
 void exponentiate_scores(const Attention& problem, ScoreBlock& block);
 
 /// Normalises the numerators, and turns `gradients`, laid out as they are, from those of the probabilities
-/// into those of query key^T. There is no `keep` mask.
+/// into those of query key^T. A `keep` mask must give its keys no weight.
 void differentiate_scores(const Attention& problem, ScoreBlock& block, float* gradients);
 
 void scale_rows(float* data, int64_t stride, int64_t rows, int64_t columns, const float* factors);

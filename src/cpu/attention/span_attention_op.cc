@@ -151,7 +151,7 @@ void token_indices_kernel(const Call& call) {
   std::fill(token_of_row + filled, token_of_row + call.out[0].numel(), token_of_row[0]);
 }
 
-// The work is cut into the groups of heads that share a key, for each sequence.
+// The work is cut into *pieces*: the groups of heads that share a key, for each sequence.
 class SpanAttentionCall {
  public:
   explicit SpanAttentionCall(const Call& call)
@@ -167,6 +167,11 @@ class SpanAttentionCall {
   void run() const {
     const std::span<const TokenSpan> spans = spans_in(call_.in[SpanAttentionAttrs::kSpans]);
     const kernels::Attention whole = attention_problem(call_.in, attrs_.attention);
+    if (is_backward()) {
+      const int64_t rows = whole.keys;
+      require(rows_filled(spans, rows) == rows, "attention over spare rows has no gradient");
+      if (has_bias_gradient()) std::fill_n(call_.out.back().data<float>(), call_.out.back().numel(), 0.0F);
+    }
     const auto attend_all = [&](int64_t begin, int64_t end, std::byte* scratch) {
       for (int64_t sequence = begin / groups_; sequence * groups_ < end; ++sequence) {
         attend(whole, sequence, spans[sequence], std::max<int64_t>(begin - sequence * groups_, 0),
@@ -175,7 +180,8 @@ class SpanAttentionCall {
     };
     if (has_enough_pieces()) {
       const int64_t share = scratch_for_one_thread();
-      const auto macs = static_cast<double>(call_.out[0].numel()) * static_cast<double>(2 * whole.keys) /
+      const auto macs = static_cast<double>(call_.out[0].numel()) *
+                        static_cast<double>((is_backward() ? 5 : 2) * whole.keys) /
                         static_cast<double>(spans.size());
       parallel_for(pieces_, grain_for(macs / costs::kProductMacsPerNanosecond / static_cast<double>(pieces_)),
                    [&](int64_t begin, int64_t end, int worker) {
@@ -194,15 +200,20 @@ class SpanAttentionCall {
   }
 
  private:
-  /// Otherwise the threads share each sequence's queries.
-  bool has_enough_pieces() const { return pieces_ >= 4 * thread_count(); }
+  static constexpr size_t kIncoming = SpanAttentionAttrs::kSpans + 1;
+
+  bool is_backward() const { return call_.in.size() > kIncoming; }
+  bool has_bias_gradient() const { return call_.out.size() > AttentionAttrs::kBias; }
+  /// Otherwise the threads share each sequence's queries, which the gradient cannot do.
+  bool has_enough_pieces() const { return is_backward() || pieces_ >= 4 * thread_count(); }
 
   int64_t longest_scratch() const {
     kernels::Attention longest = attention_sizes(call_.in);
     longest.batches = 1;
     longest.keys = attrs_.length.value();
     if (attrs_.has_token_queries) longest.queries = longest.keys;
-    return kernels::attention_scratch_bytes(longest);
+    return is_backward() ? kernels::attention_backward_scratch_bytes(longest)
+                         : kernels::attention_scratch_bytes(longest);
   }
 
   int64_t scratch_for_one_thread() const {
@@ -214,24 +225,34 @@ class SpanAttentionCall {
               int64_t end_group, std::byte* scratch) const {
     const int64_t head = first_group * p.group;
     const bool is_packed = attrs_.has_token_queries;
-    kernels::Heads<float> out = heads_of<float>(call_.out[0]);
     p.batches = 1;
     p.heads = (end_group - first_group) * p.group;
     p.keys = span.size();
     if (is_packed) p.queries = span.size();
-    const auto move_query = [&](auto& x) {
+    const auto of_queries = [&](auto x) {
       x.data = is_packed ? x.row(0, head, span.row) : x.row(sequence, head, 0);
+      return x;
     };
-    const auto move_mask = [&](auto& x) {
+    const auto of_keys = [&](auto x) {
+      x.data = x.row(0, first_group, span.row);
+      return x;
+    };
+    const auto of_scores = [&](auto x) {
       if (x.data) x.data = x.row(sequence, head, is_packed ? span.first : 0) + span.first * x.column_stride;
+      return x;
     };
-    move_query(p.query);
-    move_query(out);
-    p.key.data = p.key.row(0, first_group, span.row);
-    p.value.data = p.value.row(0, first_group, span.row);
-    move_mask(p.bias);
-    move_mask(p.keep);
-    kernels::attend(p, out, scratch);
+    p.query = of_queries(p.query);
+    p.key = of_keys(p.key);
+    p.value = of_keys(p.value);
+    p.bias = of_scores(p.bias);
+    p.keep = of_scores(p.keep);
+    const auto out = [&](size_t index) { return heads_of<float>(call_.out[index]); };
+    if (!is_backward()) return kernels::attend(p, of_queries(out(0)), scratch);
+    kernels::AttentionGradients gradients{
+        of_queries(heads_of<const float>(call_.in[kIncoming])), of_queries(out(AttentionAttrs::kQuery)),
+        of_keys(out(AttentionAttrs::kKey)), of_keys(out(AttentionAttrs::kValue))};
+    if (has_bias_gradient()) gradients.bias = of_scores(out(AttentionAttrs::kBias));
+    kernels::attend_backward(p, gradients, scratch);
   }
 
   const Call& call_;
@@ -241,8 +262,14 @@ class SpanAttentionCall {
 
 void span_attention_kernel(const Call& call) {
   if (call.in[AttentionAttrs::kKey].size(2) > 0) return SpanAttentionCall(call).run();
-  std::fill_n(call.out[0].data<float>(), call.out[0].numel(), 0.0F);
+  for (const Tensor& out : call.out) std::fill_n(out.data<float>(), out.numel(), 0.0F);
 }
+
+constexpr Kernel kSpanAttentionKernel{
+    .run = flushing<span_attention_kernel>,
+    .scratch = [](const Call& call) { return SpanAttentionCall(call).scratch_bytes(); },
+    .strides = heads_inside_rows,
+    .row_major = positions(SpanAttentionAttrs::kSpans)};
 
 }  // namespace
 
@@ -250,11 +277,8 @@ KernelTable span_attention_kernels() {
   static constexpr NamedKernel kTable[] = {
       {"token_spans", {.run = token_spans_kernel, .row_major = positions(0)}},
       {"token_indices", {.run = token_indices_kernel, .row_major = positions(0)}},
-      {"span_attention",
-       {.run = flushing<span_attention_kernel>,
-        .scratch = [](const Call& call) { return SpanAttentionCall(call).scratch_bytes(); },
-        .strides = heads_inside_rows,
-        .row_major = positions(SpanAttentionAttrs::kSpans)}},
+      {"span_attention", kSpanAttentionKernel},
+      {"span_attention_backward", kSpanAttentionKernel},
   };
   return kTable;
 }

@@ -1,14 +1,18 @@
 // The nodes that work on packed tokens are a RowRegion, which self-attention joins too. It ends at *exits*:
 // nodes that read only some of the tokens, such as a slice, a product with a mask, or attention whose queries
-// are not packed. Which tokens those are, and which others they see, is worked out by each run.
+// are not packed. Which tokens those are, and which others they see, is worked out by each run,
+// unless the caller gives the spans.
 #include <map>
 #include <set>
 
 #include "ebb/ops/creation.h"
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
+#include "ebb/ops/view.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
+#include "graph/rows/given_spans.h"
+#include "graph/rows/part_heads.h"
 #include "graph/rows/passes.h"
 #include "graph/rows/region.h"
 #include "graph/rows/tokens.h"
@@ -48,20 +52,29 @@ struct Exit {
 
 class Packer {
  public:
-  Packer(Graph& graph, const Node& first_attention, const TokenMap& tokens, bool is_asked)
+  Packer(Graph& graph, const Node& first_attention, const TokenMap& tokens, bool is_asked,
+         const GivenSpans* given)
       : graph_(graph),
         tokens_(tokens),
         region_(graph),
         is_asked_(is_asked),
+        given_(given),
         batch_(first_attention.outputs[0].extent(0)),
         length_(first_attention.outputs[0].extent(2)),
         heads_rows_(token_rows(first_attention.outputs[0])) {}
 
-  void run() {
+  bool run() {
+    const auto is_this_batch = [&](const auto& input) {
+      return input.second.shape() == Shape{batch_, length_};
+    };
+    if (given_ && std::ranges::none_of(std::span(graph_.inputs).first(given_->data_inputs), is_this_batch))
+      return false;
     for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) find_needs(**node);
     region_.trim();
-    if (!collect_choosers() || !hoist_choosers()) return;
+    if (!collect_choosers() || (!given_ && !hoist_choosers())) return false;
+    if (given_) first_member_ = graph_.nodes[first_].get();
     region_.rebuild([&](Node& node) { return visit(node); });
+    return true;
   }
 
  private:
@@ -69,12 +82,26 @@ class Packer {
     return std::ranges::equal(rows, heads_rows_, {}, &RowFactor::extent, &RowFactor::extent);
   }
 
-  // Whether the node is attention over this batch's tokens, with masks that can be known beforehand.
+  // Whether the node is attention over this batch's tokens, with masks that allow packing.
   bool attends_to_tokens(const Node& node) const {
+    const auto is_cheap = [&](const Tensor& x) { return tokens_.is_cheap(x); };
     return node.is(kAttention) && !node.constant && node.outputs[0].extent(0) == batch_ &&
            token_rows(node.inputs[AttentionAttrs::kKey]) == heads_rows_ &&
            token_rows(node.inputs[AttentionAttrs::kValue]) == heads_rows_ &&
-           std::ranges::all_of(masks_of(node), [&](const Tensor& x) { return tokens_.is_cheap(x); });
+           (given_ ? hides_padding(node) : std::ranges::all_of(masks_of(node), is_cheap));
+  }
+
+  // Given spans are not widened, so whatever reads the packed tokens must keep within them by itself.
+
+  bool hides_padding(const Node& attention) const {
+    return std::ranges::any_of(masks_of(attention), [&](const Tensor& x) { return tokens_.is_fed(x); }) &&
+           (!attention.inputs[AttentionAttrs::kKeep] ||
+            attention.attrs.as<AttentionAttrs>().fill < -kUsualGap);
+  }
+
+  bool avoids_padding(const Node& node, const Exit& exit) const {
+    if (exit.chooser) return tokens_.is_fed(exit.chooser);
+    return node.attrs.as<SliceAttrs>().start == 0 && node.attrs.as<SliceAttrs>().length == 1;
   }
 
   // Whether `mask` comes from the inputs, and has one element for each token of x.
@@ -117,12 +144,32 @@ class Packer {
     return x;
   }
 
+  // DeBERTa computes a bias from its queries and keys. What that gives for padding is never read, so the
+  // nodes that serve nothing but a bias are exits. Returns whether this is one of them.
+  bool exit_to_bias(const Node& node) {
+    const auto only_biases = [&](const Tensor& x) { return bias_uses_[value_of(x)] == value_of(x)->uses; };
+    if (!given_ || node.outputs.empty() || !std::ranges::all_of(node.outputs, only_biases)) return false;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const Rows* rows = tokens_.rows_of(node.inputs[i]);
+      if (rows && are_tokens(*rows)) {
+        region_.need(node.inputs[i], {&packed_, *rows});
+        exits_.emplace(&node, Exit{i, *rows});
+      } else {
+        region_.need(node.inputs[i], {});
+        ++bias_uses_[value_of(node.inputs[i])];
+      }
+    }
+    return true;
+  }
+
   void find_needs(const Node& node) {
+    if (exit_to_bias(node)) return;
     const RowRegion::Need* need =
         node.is(kQuantizeDynamically) && !is_asked_ ? nullptr : region_.need_of(node);
     if (need && need->rows == heads_rows_ && is_self_attention(node) && attends_to_tokens(node)) {
       RowSources sources(node.inputs.size());
       for (size_t i = 0; i < AttentionAttrs::kBias; ++i) sources[i] = {node.inputs[i].shape(), heads_rows_};
+      ++bias_uses_[value_of(node.inputs[AttentionAttrs::kBias])];
       return region_.join(node, std::move(sources));
     }
     if (auto sources = need && !node.is(kAttention) ? sources_of_rows(node, need->rows) : std::nullopt)
@@ -136,7 +183,8 @@ class Packer {
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (is_key_exit && (i == AttentionAttrs::kKey || i == AttentionAttrs::kValue)) {
         region_.need(node.inputs[i], {&packed_, heads_rows_});
-      } else if (const std::optional<Exit> exit = exit_through(node, i)) {
+      } else if (const std::optional<Exit> exit = exit_through(node, i);
+                 exit && (!given_ || avoids_padding(node, *exit))) {
         region_.need(node.inputs[i], {&packed_, exit->rows});
         exits_.emplace(&node, *exit);
       } else {
@@ -178,7 +226,7 @@ class Packer {
       std::for_each(exit, last, [&](const auto& entry) { ordered_exits_.emplace_back(entry); });
       if (!node.is(kAttention)) continue;
       add_masks(node, is_member);
-      if (mask_settings_.size() > kMostDistinctMasks) return false;
+      if (!given_ && mask_settings_.size() > kMostDistinctMasks) return false;
       has_masked_layer |= tokens_.masked_by(node.outputs[0]) == &node;
     }
     return has_masked_layer;
@@ -217,15 +265,19 @@ class Packer {
     return where(is_set, node.is(kMatmul) ? swapped(numbers) : numbers, -1);
   }
 
-  void find_spans() {
+  Tensor spans_from_masks(const Dim& rows) const {
     Tensors wanted;
     for (const auto& [node, exit] : ordered_exits_) wanted.push_back(flatten(tokens_read(*node, exit)));
     Tensors in{wanted.empty() ? Tensor() : cat(wanted)};
     in.insert(in.end(), masks_.begin(), masks_.end());
-    const Dim rows = Tracer::new_symbol();
-    spans_ = apply(kTokenSpans, in,
-                   TokenSpansAttrs{batch_, length_, is_asked_ ? kUsualGap : kProvenGap, mask_settings_,
-                                   *symbol_name(rows)});
+    return apply(kTokenSpans, in,
+                 TokenSpansAttrs{batch_, length_, is_asked_ ? kUsualGap : kProvenGap, mask_settings_,
+                                 *symbol_name(rows)});
+  }
+
+  void find_spans() {
+    const Dim rows = given_ ? given_->rows : Tracer::new_symbol();
+    spans_ = given_ ? reshape(given_->spans, {batch_, 3}) : spans_from_masks(rows);
     const Tensors indices = apply_all(kTokenIndices, {spans_}, ShapeAttrs{{rows, length_}});
     packed_.index = indices[0];
     row_of_token_ = indices[1];
@@ -263,9 +315,11 @@ class Packer {
   const TokenMap& tokens_;
   RowRegion region_;
   const bool is_asked_;
+  const GivenSpans* const given_;
   const Dim batch_, length_;
   const Rows heads_rows_;  ///< The tokens, as attention's operands have them.
 
+  std::map<const Value*, int64_t> bias_uses_;  ///< Those that lead only to the bias of packed attention.
   std::multimap<const Node*, Exit> exits_;
   std::vector<std::pair<const Node*, Exit>> ordered_exits_;  ///< As in the graph.
   std::set<const Node*> key_exits_;                          ///< Attention whose queries are not packed.
@@ -283,21 +337,31 @@ bool has_mask(const Node& node) {
          std::ranges::any_of(masks_of(node), [](const Tensor& x) { return x && !is_constant(x); });
 }
 
-}  // namespace
-
-void pack_tokens(Graph& graph, bool is_asked) {
+bool pack_if_masked(Graph& graph, bool is_asked, const GivenSpans* given) {
   if (std::ranges::none_of(graph.nodes, [](const auto& node) { return has_mask(*node); }) ||
       std::ranges::any_of(graph.nodes, [](const auto& node) { return node->is(kTokenSpans); }))
-    return;
+    return false;
   merge_common_code(graph);  // Each layer may have come with its own copy of the mask.
-  const TokenMap tokens(graph);
+  const TokenMap tokens(graph, given ? given->data_inputs : SIZE_MAX);
   const auto first = std::ranges::find_if(graph.nodes, [&](const auto& node) {
     return node->is(kAttention) && tokens.masked_by(node->outputs[0]) == node.get();
   });
-  if (first == graph.nodes.end()) return;
-  Packer(graph, **first, tokens, is_asked).run();
+  if (first == graph.nodes.end()) return false;
+  const bool is_packed = Packer(graph, **first, tokens, is_asked, given).run();
   simplify_views(graph);
   merge_common_code(graph);
+  return is_packed;
+}
+
+}  // namespace
+
+void pack_tokens(Graph& graph, bool is_asked) { pack_if_masked(graph, is_asked, nullptr); }
+
+bool pack_given_spans(Graph& graph, const GivenSpans& given) {
+  part_heads(graph);
+  fuse_attention(graph);
+  simplify_views(graph);
+  return pack_if_masked(graph, false, &given);
 }
 
 }  // namespace ebb

@@ -30,9 +30,10 @@ bool is_self_attention(const Node& node) {
          matches(AttentionAttrs::kValue);
 }
 
-TokenMap::TokenMap(const Graph& graph) {
+TokenMap::TokenMap(const Graph& graph, size_t data_inputs) {
   facts_.reserve(graph.nodes.size());
-  for (const auto& [name, x] : graph.inputs) facts_[value_of(x)].is_fed = true;
+  for (size_t i = 0; i < std::min(data_inputs, graph.inputs.size()); ++i)
+    facts_[value_of(graph.inputs[i].second)].is_fed = true;
   for (const auto& node : graph.nodes) {
     if (node->constant) continue;
     Facts facts;

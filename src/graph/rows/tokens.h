@@ -21,7 +21,8 @@ bool is_self_attention(const Node& node);
 /// Which of a graph's values have a row for each token, and which could be masks.
 class TokenMap {
  public:
-  explicit TokenMap(const Graph& graph);
+  /// Inputs after the first `data_inputs` count as weights.
+  explicit TokenMap(const Graph& graph, size_t data_inputs = SIZE_MAX);
 
   /// For a value that follows from self-attention row by row, its rows. Null for any other.
   const Rows* rows_of(const Tensor& x) const;

@@ -61,4 +61,9 @@ struct SpanAttentionAttrs {
 /// [1, heads, rows, depth]. The masks keep the shape that they have for the whole batch.
 extern const Operator kSpanAttention;
 
+// Its gradient is "span_attention_backward". That takes the same inputs, then the result's gradient, and then
+// the bias once more if that needs a gradient too. It gives those of the query, the key and the value, and
+// for such a bias that of all the scores. There may be no spare rows, and `keep` must give its keys no
+// weight.
+
 }  // namespace ebb

@@ -1,11 +1,13 @@
 #include "train/heads/head_task.h"
 
+#include <array>
 #include <filesystem>
 
 #include "core/check.h"
 #include "core/shuffle.h"
 #include "ebb/ops/view.h"
 #include "ops/movement/copy.h"
+#include "ops/products/span_attention.h"
 #include "platform/held_input.h"
 #include "platform/process.h"
 #include "train/checkpoint.h"
@@ -21,6 +23,10 @@ constexpr int64_t kMostTokens = 1024;
 constexpr int64_t kMostPixels = 8 * 224 * 224;
 // Each part reads all the weights and adds up all their gradients, which takes as long as so many tokens.
 constexpr int64_t kTokensPerPart = 48;
+// Padding that the layers skip is still embedded and pooled. So a part has at most so many tokens with its
+// padding, and so many tokens of padding take as long as one that is computed.
+constexpr int64_t kMostPaddedTokens = 2 * kMostTokens;
+constexpr int64_t kPaddingPerToken = 16;
 
 /// The model with its new head, in files that are held open but have no name once they have been parsed. So a
 /// job that is killed leaves nothing behind.
@@ -131,7 +137,9 @@ class TextTask final : public HeadTask {
     if (shape.rank() == 2 && shape[1].is_static()) fixed_length_ = shape[1].value();
     set_objective(std::vector(
         feed_.roles.size(), Type{DType::kInt64, {fixed_length_ ? *fixed_length_ : Objective::any_length()}}));
-    if (fixed_length_) {
+    skips_padding_ = can_pad_ && model_.skip_padding();
+    if (skips_padding_) objective_->take_spans();
+    if (are_alike()) {
       workload_.most_rows = std::max<int64_t>(1, kMostTokens / *fixed_length_);
     } else {
       group_rows_ = Pacing::of(settings, workload_.rows, objective_->fixed_rows()).batch_rows;
@@ -144,7 +152,7 @@ class TextTask final : public HeadTask {
   // A batch is a *group* of neighbours in the order of length. Each epoch shuffles the groups, and deals the
   // texts of each length anew among the places that they take. A short group comes last, as it must.
   int64_t row_at(Split split, int64_t position, uint64_t key) const override {
-    if (split == Split::kValidation || fixed_length_) return Task::row_at(split, position, key);
+    if (split == Split::kValidation || are_alike()) return Task::row_at(split, position, key);
     const int64_t groups = workload_.rows / group_rows_, group = position / group_rows_;
     const int64_t place =
         group < groups ? shuffled(group, groups, key) * group_rows_ + position % group_rows_ : position;
@@ -152,19 +160,21 @@ class TextTask final : public HeadTask {
   }
 
   // Finds the cheapest cuts, by dynamic programming over the rows, which come shortest first. A part is as
-  // long as its longest text, so one long text gets a part of its own and the others no padding from it.
+  // long as its longest text, so where padding is computed, one long text gets a part of its own.
   std::vector<Ints> cut(Split split, const Ints& rows) const override {
-    if (fixed_length_) return {rows};
+    if (are_alike()) return {rows};
     Ints lengths;
     for (const int64_t row : rows) lengths.push_back(records(split).length(row));
     std::vector<int64_t> costs(rows.size() + 1, INT64_MAX), starts(rows.size() + 1);
     costs[0] = 0;
     for (int64_t end = 1; end <= std::ssize(rows); ++end) {
-      for (int64_t start = end - 1; start >= 0; --start) {
-        const int64_t tokens = objective_->fixed_rows().value_or(end - start) * lengths[end - 1];
-        const bool is_too_large = tokens > kMostTokens && start < end - 1 && !objective_->fixed_rows();
-        if (is_too_large || (!can_pad_ && lengths[start] != lengths[end - 1])) break;
-        if (const int64_t cost = costs[start] + kTokensPerPart + tokens; cost < costs[end]) {
+      for (int64_t start = end - 1, in_texts = 0; start >= 0; --start) {
+        const BatchSize size = size_of(end - start, lengths[end - 1], in_texts += lengths[start]);
+        const bool is_large = size.tokens > kMostTokens || padded(size) > kMostPaddedTokens;
+        if (is_large && start < end - 1 && !objective_->fixed_rows()) break;
+        if (!can_pad_ && lengths[start] != lengths[end - 1]) break;
+        const int64_t work = size.tokens + (padded(size) - size.tokens) / kPaddingPerToken;
+        if (const int64_t cost = costs[start] + kTokensPerPart + work; cost < costs[end]) {
           costs[end] = cost;
           starts[end] = start;
         }
@@ -177,8 +187,10 @@ class TextTask final : public HeadTask {
   }
 
   Tensors read(Split split, IntList rows, double weight) const override {
-    const int64_t length = fixed_length_.value_or(records(split).length(rows.back()));
-    Tensors batch = new_batch(std::ssize(rows), length, weight);
+    const BatchSize size = size_of(split, rows);
+    const int64_t length = size.length;
+    Tensors batch = new_batch(size, weight);
+    if (skips_padding_) write_spans(split, rows, batch[feed_.roles.size()]);
     read_rows(split, rows, batch, [&](int64_t row, std::span<const std::byte> items) {
       const std::span<const Token> tokens = tokens_in(items);
       std::vector<int64_t> values(length);
@@ -207,9 +219,37 @@ class TextTask final : public HeadTask {
     return role == TextFeed::kIds ? tokens[position].id : tokens[position].segment;
   }
 
-  /// Of all the parts of a split, which are the same in every epoch: the one with the most tokens, the one
-  /// with the most pairs of tokens for attention, and the one with the most rows.
+  /// Whether every text takes the same work.
+  bool are_alike() const { return fixed_length_ && !skips_padding_; }
+
+  int64_t padded(BatchSize size) const { return objective_->fixed_rows().value_or(size.rows) * size.length; }
+
+  /// Of so many texts with `in_texts` tokens in all. A row that only fills a fixed batch keeps one token.
+  BatchSize size_of(int64_t rows, int64_t longest, int64_t in_texts) const {
+    BatchSize size{rows, fixed_length_.value_or(longest)};
+    size.tokens = skips_padding_ ? in_texts + objective_->fixed_rows().value_or(rows) - rows : padded(size);
+    return size;
+  }
+
+  BatchSize size_of(Split split, IntList rows) const {
+    int64_t in_texts = 0;
+    for (const int64_t row : rows) in_texts += records(split).length(row);
+    return size_of(std::ssize(rows), records(split).length(rows.back()), in_texts);
+  }
+
+  void write_spans(Split split, IntList rows, const Tensor& destination) const {
+    auto* const spans = reinterpret_cast<TokenSpan*>(destination.bytes());
+    for (int64_t i = 0, next = 0; i < destination.size(0); next += spans[i++].size())
+      spans[i] = {0, i < std::ssize(rows) ? records(split).length(rows[i]) : 1, next};
+  }
+
+  /// Of all the parts of a split, which are the same in every epoch: the one that computes the most tokens,
+  /// and those with the most tokens and padding, the most pairs of tokens for attention, and the most rows.
+  /// The last three count as full as any part could be.
   std::vector<BatchSize> survey(Split split) {
+    const auto measures = [&](BatchSize size) {
+      return std::array{size.tokens, padded(size), padded(size) * size.length, size.rows};
+    };
     std::vector<BatchSize> sizes;
     const int64_t count = records(split).count();
     for (int64_t first = 0; first < count; first += group_rows_) {
@@ -217,21 +257,22 @@ class TextTask final : public HeadTask {
       for (int64_t row = first; row < std::min(first + group_rows_, count); ++row) rows.push_back(row);
       const std::vector<Ints> parts = cut(split, rows);
       workload_.is_cut |= split == Split::kTraining && parts.size() > 1;
-      sizes.resize(3);
       for (const Ints& part : parts) {
-        const BatchSize size{std::ssize(part), records(split).length(part.back())};
-        const auto tokens = [](BatchSize s) { return s.rows * s.length; };
-        if (tokens(size) > tokens(sizes[0])) sizes[0] = size;
-        if (tokens(size) * size.length > tokens(sizes[1]) * sizes[1].length) sizes[1] = size;
-        if (size.rows >= sizes[2].rows && (size.rows > sizes[2].rows || size.length > sizes[2].length))
-          sizes[2] = size;
+        const BatchSize size = size_of(split, part);
+        sizes.resize(measures(size).size(), size);
+        for (size_t i = 0; i < sizes.size(); ++i) {
+          if (std::pair(measures(size)[i], size.length) > std::pair(measures(sizes[i])[i], sizes[i].length))
+            sizes[i] = size;
+        }
       }
     }
+    for (BatchSize& size : sizes) size.tokens = std::min(padded(size), sizes[0].tokens);
     return sizes;
   }
 
   const TextFeed feed_;
   const bool can_pad_;
+  bool skips_padding_ = false;
   std::optional<int64_t> fixed_length_;
   int64_t group_rows_ = 1;
 };
@@ -252,7 +293,7 @@ class ImageTask final : public HeadTask {
   }
 
   Tensors read(Split split, IntList rows, double weight) const override {
-    Tensors batch = new_batch(std::ssize(rows), 0, weight);
+    Tensors batch = new_batch({std::ssize(rows)}, weight);
     const Shape shape(feed_.sizes);
     const int64_t run = shape.slice(feed_.channel_axis + 1, shape.rank()).numel().value();
     std::vector<float> values(shape.numel().value());
