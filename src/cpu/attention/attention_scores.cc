@@ -81,7 +81,7 @@ void exponentiate_scores(const Attention& problem, ScoreBlock& block) {
     const V shift = splat(shifts[i]);
     V sums = hn::Zero(D());
     for (int64_t j = 0; j < columns; j += lanes::kCount) {
-      const V numerator = math::exp_bounded(hn::LoadU(D(), row + j) - shift);
+      const V numerator = math::exp_flushed(hn::LoadU(D(), row + j) - shift);
       hn::StoreU(numerator, D(), row + j);
       sums = sums + numerator;
     }

@@ -29,6 +29,29 @@ HWY_INLINE Floats activate(Floats x, [[maybe_unused]] float alpha, [[maybe_unuse
   return x;
 }
 
+/// GELU is so long a chain of steps that a core overlaps few of them. Its two halves, one after the other,
+/// are a quarter faster.
+HWY_INLINE void gelu_rows(float* data, int64_t rows, int64_t length, int64_t step) {
+  constexpr int64_t kWidth = 64, kHeight = 12;
+  HWY_ALIGN float slopes[kHeight][kWidth];
+  for (int64_t top = 0; top < rows; top += kHeight) {
+    for (int64_t left = 0; left < length; left += kWidth) {
+      const auto for_each = [&](const auto& body) EBB_LAMBDA {
+        for (int64_t r = 0; r < std::min(kHeight, rows - top); ++r) {
+          float* const row = data + (top + r) * step + left;
+          lanes::for_each(std::min(kWidth, length - left),
+                          [&](int64_t i, auto at) EBB_LAMBDA { body(row + i, slopes[r] + i, at); });
+        }
+      };
+      for_each([](const float* x, float* slope, auto at)
+                   EBB_LAMBDA { lanes::Whole().store(math::tail_slope(hn::Abs(at.load(x))), slope); });
+      for_each([](float* x, const float* slope, auto at) EBB_LAMBDA {
+        at.store(math::gelu_from_slope(at.load(x), lanes::Whole().load(slope)), x);
+      });
+    }
+  }
+}
+
 /// In place, on `rows` rows of `length` floats that start `step` apart. It is not inlined, so that a
 /// micro-kernel stays small: that clamps in registers, and calls this for the costlier kinds while its
 /// results are in the L1 cache.
@@ -51,7 +74,7 @@ HWY_INLINE Floats activate(Floats x, [[maybe_unused]] float alpha, [[maybe_unuse
     case kLeakyRelu: return run.template operator()<kLeakyRelu>();
     case kSigmoid: return run.template operator()<kSigmoid>();
     case kTanh: return run.template operator()<kTanh>();
-    case kGelu: return run.template operator()<kGelu>();
+    case kGelu: return gelu_rows(data, rows, length, step);
     case kGeluTanh: return run.template operator()<kGeluTanh>();
     case kSilu: return run.template operator()<kSilu>();
     case kHardSigmoid: return run.template operator()<kHardSigmoid>();

@@ -100,8 +100,29 @@ HWY_INLINE Floats reduced_expm1(Floats x, Floats& n) {
 HWY_INLINE Floats exp_bounded(Floats x) {
   Floats n;
   const Floats r = reduce(x, n);
+  const Floats series = exp_series(r, r + splat(1));
+  // The usual case has a shorter way to the same bits.
+  if (HWY_TARGET != HWY_AVX3 && HWY_LIKELY(hn::AllTrue(lanes::Tag(), hn::Abs(x) < splat(87))))
+    return series * power_of_two(n + splat(kRounder));
   // Results that round to zero are made so directly: an underflowing product is very slow on some CPUs.
-  return scale_or_zero(hn::Not(x < splat(-103.98F)), exp_series(r, r + splat(1)), n);
+  return scale_or_zero(hn::Not(x < splat(-103.98F)), series, n);
+}
+
+/// 2^(a b + shift) for a whole `shift`, as a factor near one, and a `power` of two that is zero for an
+/// exponent of -127 and infinite for 128. The exponent must not round to beyond those. It is within 2e-7 of
+/// the result.
+HWY_INLINE Floats quick_exp2(Floats a, Floats b, float shift, Floats& power) {
+  const Floats rounded = hn::MulAdd(a, b, splat(kRounder + shift));
+  power = power_of_two(rounded);
+  const Floats f = hn::MulSub(a, b, rounded - splat(kRounder + shift));
+  return polynomial(f, 1.0F, 0.693147F, 0.24022247F, 0.055507112F, 0.009671294F, 0.0013269407F);
+}
+
+/// exp(x) for x <= 0, where denormals may count as zero. Its further error is that of rounding x once more.
+HWY_INLINE Floats exp_flushed(Floats x) {
+  Floats power;
+  const Floats factor = quick_exp2(at_least(x, splat(-88)), splat(kLog2E), 0, power);
+  return factor * power;
 }
 
 /// 1.5 ulp.
@@ -164,9 +185,9 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 /// a * sigmoid(b), within 2e-7 |a|. Cheaper than the product, since a tiny sigmoid may count as zero.
 HWY_INLINE Floats gate(Floats a, Floats b) {
-  Floats n;
-  const Floats r = reduce(clamp(hn::Neg(b), -20, 89), n);
-  return a / (splat(1) + scale(exp_series(r, r + splat(1)), n));
+  Floats power;
+  const Floats factor = quick_exp2(clamp(b, -89, 20), splat(-kLog2E), 0, power);
+  return a / hn::MulAdd(factor, power, splat(1));
 }
 
 /// The largest |x| that `sine` takes.
@@ -192,17 +213,21 @@ HWY_INLINE Floats sine(Floats x) {
   return hn::Xor(y, kCosine ? odd : hn::Xor(odd, hn::Xor(x, size)));
 }
 
-/// The chance that a standard normal variable exceeds t >= 0, to within 1e-7. Its logarithm is nearly a
-/// parabola, so a short polynomial serves and nothing is divided.
+/// Where `normal_tail` becomes zero.
+inline constexpr float kEndOfTail = 10.867F;
+
+/// log2(2 normal_tail(t)) / t, up to kEndOfTail. That logarithm is nearly a parabola, so a short polynomial
+/// serves and nothing is divided.
+HWY_INLINE Floats tail_slope(Floats t) {
+  return polynomial(at_most(t, splat(kEndOfTail)), -1.1511073F, -0.4591829F, -0.052593466F, 0.0072318455F,
+                    -0.00028552135F, -0.00011738774F, 2.3590848e-05F, -1.4304012e-06F);
+}
+
+/// The chance that a standard normal variable exceeds t >= 0, to within 1e-7.
 HWY_INLINE Floats normal_tail(Floats t) {
-  const Floats slope = polynomial(t, -1.1511073F, -0.4591829F, -0.052593466F, 0.0072318455F, -0.00028552135F,
-                                  -0.00011738774F, 2.3590848e-05F, -1.4304012e-06F);
-  const Floats rounder = splat(kRounder - 1);
-  const Floats rounded = hn::MulAdd(slope, t, rounder);
-  const Floats f = hn::MulSub(slope, t, rounded - rounder);
-  const Floats mantissa =
-      polynomial(f, 1.0F, 0.693147F, 0.24022247F, 0.055507112F, 0.009671294F, 0.0013269407F);
-  return hn::IfThenZeroElse(t > splat(8), mantissa * power_of_two(rounded));
+  Floats power;
+  const Floats factor = quick_exp2(tail_slope(t), at_most(t, splat(kEndOfTail)), -1, power);
+  return factor * power;
 }
 
 HWY_INLINE Floats normal_cdf(Floats x) {
@@ -221,8 +246,16 @@ HWY_INLINE Floats erf(Floats x) {
   return hn::CopySignToAbs(hn::IfThenElse(size < splat(1), near, far), x);
 }
 
+/// The second half of `gelu`, given `tail_slope(|x|)`.
+HWY_INLINE Floats gelu_from_slope(Floats x, Floats slope) {
+  const Floats size = hn::Abs(at_most(x, splat(kEndOfTail)));  // Or infinity would meet a tail of zero.
+  Floats power;
+  const Floats factor = quick_exp2(slope, at_most(size, splat(kEndOfTail)), -1, power);
+  return hn::NegMulAdd(size * power, factor, at_least(x, splat(0)));
+}
+
 /// Within 2e-7 |x|.
-HWY_INLINE Floats gelu(Floats x) { return x * normal_cdf(x); }
+HWY_INLINE Floats gelu(Floats x) { return gelu_from_slope(x, tail_slope(hn::Abs(x))); }
 
 /// gelu_tanh(x) is x * sigmoid(x * (kGeluLinear + kGeluCubic * x^2)).
 inline constexpr float kGeluLinear = 1.59576912F;
