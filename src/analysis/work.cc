@@ -6,6 +6,7 @@
 #include "cpu/products/integer_linear.h"
 #include "cpu/products/micro/micro_kernel.h"
 #include "ops/movement/copy.h"
+#include "ops/products/integer_products.h"
 
 namespace ebb {
 namespace {
@@ -74,6 +75,20 @@ double share_left_by_zeros(const Step& step) {
   return before && before->activation.kind == kernels::Activation::kRelu ? 0.75 : 1;
 }
 
+// Without a dot instruction, the pace of bytes depends on weights that are not read yet. Dynamic quantisers
+// usually leave them small enough for narrow sums, and static ones do not.
+double slowdown_by_widening(const Step& step) {
+  constexpr double kWidenedSpeedup = 1.5;
+  const kernels::MicroKernel* kernel = pacing_kernel(*step.op, step.attrs);
+  if (!kernel || kernel != kernels::widened_bytes_kernel() || !step.node) return 1;
+  const Node* source = producer(step.node->inputs[0]);
+  while (source && source->op->view) source = producer(source->inputs[0]);
+  const auto* convolution = step.attrs.find<IntegerConvolutionAttrs>();
+  const bool is_narrow = source && source->is(kQuantizeDynamically) &&
+                         (!convolution || convolution->method == kernels::ConvolutionMethod::kDirect);
+  return is_narrow ? 1 : kernel->speedup / kWidenedSpeedup;
+}
+
 // A cost rule counts a fused activation as one operation, but those with an exponential take far longer.
 double activation_flops(const Step& step) {
   constexpr double kFlopsForEachElement = 45;
@@ -140,7 +155,8 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   for (const Step& step : plan.steps) {
     const Cost cost = cost_of(step);
     setting.working_set += works.emplace_back(*step.op, step.attrs, cost).weight_bytes;
-    works.back().flops = works.back().flops * share_left_by_zeros(step) + activation_flops(step);
+    works.back().flops =
+        works.back().flops * share_left_by_zeros(step) * slowdown_by_widening(step) + activation_flops(step);
     if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
   }
   report.copied_bytes = copied.value();

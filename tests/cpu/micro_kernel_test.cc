@@ -121,6 +121,45 @@ TEST_F(MicroKernelTest, EveryByteKernelOfThisCpuIsExact) {
   }
 }
 
+// Operands whose sums over some run of steps lie just within 16 bits, or just beyond, among small ones.
+TEST_F(MicroKernelTest, SumsAtTheEdgeOfSixteenBitsAreExact) {
+  for (int trial = 0; trial < 300; ++trial) {
+    const int64_t rows = 6 + below(20), columns = 1 + below(70), depth = 4 * (8 + below(70));
+    const int64_t terms = 16 << below(3), first = below(2) ? below(depth) : below(depth) / terms * terms;
+    const int weight = (below(2) ? 1 : -1) * static_cast<int>(16 + below(49));
+    const int size = static_cast<int>(32767 / terms / std::abs(weight) + below(2));
+    const int zero = static_cast<int>(size + below(256 - size)),
+              sign = zero + size < 256 && below(2) ? 1 : -1;
+    const auto weight_zero = static_cast<uint8_t>(64 + below(128));
+    const int64_t spread = 1 + 2 * below(3);
+    std::vector<uint8_t> a(rows * depth), b(depth * columns);
+    for (uint8_t& byte : a)
+      byte = static_cast<uint8_t>(std::clamp<int64_t>(zero + below(spread) - spread / 2, 0, 255));
+    for (uint8_t& byte : b) byte = static_cast<uint8_t>(weight_zero + below(spread) - spread / 2);
+    const int64_t row = below(rows), column = below(columns);
+    for (int64_t k = first; k < std::min(depth, first + 2 * terms); ++k) {
+      a[row * depth + k] = static_cast<uint8_t>(zero + sign * size);
+      b[k * columns + column] = static_cast<uint8_t>(weight_zero + weight);
+    }
+    const ByteMatrix right{b.data(), columns, 1, &weight_zero, 0, false};
+    for (const MicroKernel* kernel : runnable_micro_kernels(Arithmetic::kBytes)) {
+      Room packed(packed_weights_bytes(*kernel, depth, columns));
+      pack_weights(*kernel, {.bytes = right}, depth, columns, packed.data());
+      std::vector<int32_t> found(rows * columns), expected(rows * columns);
+      IntegerGemm product{rows, columns, depth, 1, {a.data(), static_cast<uint8_t>(zero)}};
+      product.packed_b = reinterpret_cast<const int32_t*>(packed.data());
+      product.c = {found.data(), columns};
+      product.kernel = kernel;
+      integer_gemm(product, Room(integer_gemm_scratch(product)).data());
+      for (int64_t n = 0; n < rows * columns; ++n) {
+        for (int64_t k = 0; k < depth; ++k)
+          expected[n] += (a[n / columns * depth + k] - zero) * right.centred(k, n % columns);
+      }
+      ASSERT_TRUE(found == expected) << kernel->name << ", trial " << trial;
+    }
+  }
+}
+
 TEST_F(MicroKernelTest, PlainModelOfAvx512Vnni) { check_bytes(*dot_kernel<PlainModel<Avx512Vnni>>()); }
 TEST_F(MicroKernelTest, PlainModelOfAvxVnni) { check_bytes(*dot_kernel<PlainModel<AvxVnni>>()); }
 TEST_F(MicroKernelTest, PlainModelOfNeonDot) { check_bytes(*dot_kernel<PlainModel<NeonDot>>()); }

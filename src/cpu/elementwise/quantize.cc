@@ -19,12 +19,17 @@ using lanes::Tag;
 
 // How far x reaches below zero and above it. NaN counts as zero, so that it spoils no other element.
 std::pair<float, float> reach(const float* x, int64_t count) {
+  const auto value = [&](int64_t i, auto at) EBB_LAMBDA { return at.load(x + i); };
+  // Each keeps its first argument if the second is NaN.
+  const auto lower = [](Floats bound, Floats v) EBB_LAMBDA { return math::at_most(bound, v); };
+  const auto higher = [](Floats bound, Floats v) EBB_LAMBDA { return math::at_least(bound, v); };
+  constexpr int64_t kCachedFloats = 2048;
   Floats least = splat(0), most = splat(0);
-  lanes::for_each(count, [&](int64_t i, auto at) EBB_LAMBDA {
-    const Floats value = hn::IfThenZeroElse(hn::IsNaN(at.load(x + i)), at.load(x + i));
-    least = hn::Min(least, value);
-    most = hn::Max(most, value);
-  });
+  for (int64_t begin = 0; begin < count; begin += kCachedFloats) {
+    const int64_t end = std::min(count, begin + kCachedFloats);
+    least = lower(least, lanes::reduce(begin, end, 0, value, lower));
+    most = higher(most, lanes::reduce(begin, end, 0, value, higher));
+  }
   return {-lanes::smallest(least), lanes::largest(most)};
 }
 

@@ -7,6 +7,8 @@
 #define EBB_KERNELS_WORDS_INL_H_
 #endif
 
+#include <cstring>
+
 #include "cpu/simd/lanes-inl.h"
 
 #if HWY_TARGET != HWY_SCALAR
@@ -20,6 +22,12 @@ using V16 = hn::Vec<D16>;
 
 HWY_INLINE V16 load(const int32_t* from) { return hn::BitCast(D16(), hn::LoadU(DI(), from)); }
 HWY_INLINE void store(V16 words, int32_t* to) { hn::StoreU(hn::BitCast(DI(), words), DI(), to); }
+/// The same four bytes in every word.
+HWY_INLINE V16 splat_word(const void* word) {
+  float bits = 0;  // As a float, it is broadcast by the load unit alone.
+  std::memcpy(&bits, word, sizeof bits);
+  return hn::BitCast(D16(), lanes::splat(bits));
+}
 
 HWY_INLINE V16 even_signed(V16 bytes) { return hn::ShiftRight<8>(hn::ShiftLeft<8>(bytes)); }
 HWY_INLINE V16 odd_signed(V16 bytes) { return hn::ShiftRight<8>(bytes); }

@@ -101,32 +101,90 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace ebb::kernels {
 
+namespace {
+
+/// Collects the PanelNotes of the quads that it is shown, column after column.
+class PanelSurvey {
+ public:
+  void add(const int8_t (&four)[4]) {
+    EBB_UNROLLED for (int lane = 0; lane < 2; ++lane) {
+      const int32_t first = four[2 * lane], second = four[2 * lane + 1];
+      may_saturate_ |= std::abs(first + second) > 128;
+      energies_[0][lane] += first * first + second * second;
+    }
+    if (++quads_ % kShortestRun == 0) end_runs(false);
+  }
+
+  void end_column() {
+    end_runs(true);
+    quads_ = 0;
+  }
+
+  PanelNotes notes() const {
+    PanelNotes notes{may_saturate_};
+    for (size_t i = 0; i < kRunLengths; ++i) notes.most_energies[i] = INT16_MAX * INT16_MAX / largest_[i];
+    return notes;
+  }
+
+ private:
+  void end_runs(bool ends_all) {
+    for (size_t i = 0; i < kRunLengths && (ends_all || quads_ % (kShortestRun << i) == 0); ++i) {
+      for (int lane = 0; lane < 2; ++lane) {
+        largest_[i] = std::max(largest_[i], energies_[i][lane]);
+        if (i + 1 < kRunLengths) energies_[i + 1][lane] += energies_[i][lane];
+        energies_[i][lane] = 0;
+      }
+    }
+  }
+
+  bool may_saturate_ = false;
+  int64_t quads_ = 0;
+  int32_t energies_[kRunLengths][2] =
+      {};  ///< Of the runs that have begun, without the shorter ones that have.
+  int32_t largest_[kRunLengths] = {1, 1, 1};
+};
+
+/// What to take from a column's bytes to make them signed: its zero point, if the differences fit. The
+/// weights are then small, and the product needs no sums of rows.
+uint8_t centre_of(const ByteMatrix& b, Interval steps, int64_t column) {
+  const uint8_t middle = b.is_signed ? 0 : 0x80;
+  if (b.zero_point(column) == middle) return middle;
+  for (int64_t k = steps.begin; k < steps.end; ++k) {
+    if (const int32_t weight = b.centred(k, column); weight < INT8_MIN || weight > INT8_MAX) return middle;
+  }
+  return b.zero_point(column);
+}
+
+}  // namespace
+
 void pack_byte_panel(const Weights& weights, Interval steps, Interval columns, int64_t stride,
                      std::byte* panel) {
   const ByteMatrix& b = weights.bytes;
-  const uint8_t flip = b.is_signed ? 0 : 0x80;  // Moves unsigned weights, and their zero points, down by 128.
   const int64_t step = b.row_stride;
   std::fill_n(panel, stride * byte_column_bytes(steps.size()), std::byte{0});
+  PanelSurvey survey;
   for (int64_t column = columns.begin; column < columns.end; ++column) {
     const uint8_t* const source = b.data + column * b.column_stride;
+    const uint8_t centre = centre_of(b, steps, column);
     int32_t* target = reinterpret_cast<int32_t*>(panel) + (column - columns.begin);
     int64_t sum = 0, pairs = 0;
-    bool may_saturate = false;
     for (int64_t k = steps.begin; k < steps.end; k += 4, target += stride) {
       int8_t four[4];
       EBB_UNROLLED for (int64_t i = 0; i < 4; ++i) {
-        four[i] = static_cast<int8_t>(k + i < steps.end ? source[(k + i) * step] ^ flip : 0);
+        four[i] = static_cast<int8_t>(k + i < steps.end ? source[(k + i) * step] - centre : 0);
       }
       sum += four[0] + four[1] + four[2] + four[3];
       pairs += four[0] * four[1] + four[2] * four[3];
-      may_saturate |= std::abs(four[0] + four[1]) > 128 || std::abs(four[2] + four[3]) > 128;
+      survey.add(four);
       std::memcpy(target, four, sizeof four);
     }
+    survey.end_column();
     target[kColumnSums * stride] = static_cast<int32_t>(sum);
-    target[kColumnZeroPoints * stride] = static_cast<int8_t>(b.zero_point(column) ^ flip);
+    target[kColumnZeroPoints * stride] = static_cast<int8_t>(b.zero_point(column) - centre);
     target[kColumnPairs * stride] = static_cast<int32_t>(pairs);
-    target[kColumnMaySaturate * stride] = may_saturate ? 1 : 0;
   }
+  const PanelNotes notes = survey.notes();
+  std::memcpy(panel + 4 * stride * (byte_quads(steps.size()) + kPanelNotes), &notes, sizeof notes);
 }
 
 void multiply_byte_tiles(const PanelProduct& p, const ByteTiles& tiles, const void* a, const void* b) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 #include <utility>
 
 #include "cpu/products/micro/micro_kernel.h"
@@ -12,14 +13,24 @@ namespace ebb::kernels {
 /// A packed panel has a row of int32s for every four steps, each holding four signed bytes of one column.
 constexpr int64_t byte_quads(int64_t depth) { return (depth + 3) / 4; }
 /// These rows follow. A column's "pairs" is the sum of b0 b1 + b2 b3 over its quads; see widened_bytes.cc.
-/// The last says whether a sum a0 b0 + a1 b1 of that column may pass 16 bits.
-enum BytePanelTrailer : uint8_t {
-  kColumnSums,
-  kColumnZeroPoints,
-  kColumnPairs,
-  kColumnMaySaturate,
-  kTrailerRows
+enum BytePanelTrailer : uint8_t { kColumnSums, kColumnZeroPoints, kColumnPairs, kPanelNotes, kTrailerRows };
+
+/// A run of narrow_sums.cc has so many quads, or two or four times as many.
+inline constexpr int64_t kShortestRun = 8;
+inline constexpr size_t kRunLengths = 3;
+
+/// What the last row starts with, for narrow_sums.cc.
+struct PanelNotes {
+  int32_t may_saturate;  ///< Whether a sum a0 b0 + a1 b1 may pass 16 bits.
+  /// For each length of run, the largest energy of A with which no total passes 16 bits.
+  int32_t most_energies[kRunLengths];
 };
+inline PanelNotes panel_notes(const PanelProduct& p) {
+  PanelNotes notes;
+  std::memcpy(&notes, static_cast<const int32_t*>(p.b) + (byte_quads(p.depth) + kPanelNotes) * p.b_stride,
+              sizeof notes);
+  return notes;
+}
 
 constexpr int64_t byte_column_bytes(int64_t depth) { return 4 * (byte_quads(depth) + kTrailerRows); }
 void pack_byte_panel(const Weights& b, Interval steps, Interval columns, int64_t stride, std::byte* panel);

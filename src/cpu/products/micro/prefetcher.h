@@ -29,6 +29,14 @@ struct Prefetcher {
     address += pace;
   }
 
+  /// In place of so many calls of `advance`, for a loop that has no time for them.
+  [[gnu::always_inline]] void advance_at_once(int64_t calls) {
+    const uintptr_t end = address + static_cast<uintptr_t>(calls) * pace;
+    for (; address < end; address += kLineBytes)
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    address = end;
+  }
+
   uintptr_t address;
   uintptr_t pace = 0;
 };

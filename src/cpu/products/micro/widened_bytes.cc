@@ -8,14 +8,13 @@
 // The last two terms belong to one row of A and one column of B, so they are summed while packing.
 //
 // A panel whose weights are too small to saturate, as those of seven bits are, uses that instruction after
-// all.
+// all: see narrow_sums.cc.
 
 #include "cpu/products/micro/widened_bytes.h"
 
-#include <cstring>
-#include <numeric>
+#include <utility>
 
-#include "cpu/products/micro/dot_tile.h"
+#include "cpu/products/micro/narrow_sums.h"
 #include "cpu/simd/dispatch.h"
 #include "platform/once.h"
 
@@ -35,12 +34,7 @@ using words::V16;
 
 constexpr int64_t kByteWidth = kWidenedPanelVectors * kLanes;
 constexpr bool kHasManyRegisters = kPanelVectors == 4;
-
-HWY_INLINE V16 splat_word(const int32_t* word) {
-  float bits = 0;  // As a float, it is broadcast by the load unit alone.
-  std::memcpy(&bits, word, sizeof bits);
-  return hn::BitCast(D16(), lanes::splat(bits));
-}
+constexpr bool kHasNarrowSums = HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3;
 
 /// Tiles on widened rows. Unless kWidenedPanel, they widen the panel in registers.
 template <bool kWidenedPanel>
@@ -68,7 +62,7 @@ struct WidenedTiles {
       EBB_UNROLLED for (int r = 0; r < kHeight; ++r) {
         // Sixteen registers have no room for B, so each addition must load its part again.
         if (kWidenedPanel && !kHasManyRegisters) asm volatile("" : "+r"(b));
-        const V16 even = splat_word(a_even[r] + k), odd = splat_word(a_odd[r] + k);
+        const V16 even = words::splat_word(a_even[r] + k), odd = words::splat_word(a_odd[r] + k);
         EBB_UNROLLED for (int v = 0; v < kCount; ++v) {
           const V16 first = words::load(b + v * kLanes);
           const V16 b_even = kWidenedPanel ? first : words::even_signed(first);
@@ -91,23 +85,40 @@ template <bool kWidenedPanel, class Family = WidenedTiles<kWidenedPanel>>
 constexpr ByteTiles kWidenedTiles{kByteTileRoutines<Family>.data(), Family::kRows, Family::kVectors, kLanes,
                                   /*subtracts_pairs=*/true};
 
-int32_t* widened_rows(const PanelProduct& p) {
-  return reinterpret_cast<int32_t*>(p.packed_rows + row_sums_bytes(p.rows));
+/// Rows are widened, or measured for narrow sums, when the first panel needs that. A packed block is their
+/// sums, this, their energies, and the widened rows.
+struct BlockProgress {
+  alignas(RowEnergies) bool is_widened = false, is_measured = false;
+};
+
+constexpr int64_t widened_rows_offset(int64_t rows) {
+  return row_sums_bytes(rows) +
+         round_up(int64_t{sizeof(BlockProgress)} + rows * int64_t{sizeof(RowEnergies)}, kLineBytes);
+}
+
+BlockProgress* progress_of(const PanelProduct& p) {
+  return reinterpret_cast<BlockProgress*>(p.packed_rows + row_sums_bytes(p.rows));
 }
 
 int64_t widened_block_bytes(int64_t rows, int64_t /*segments*/, int64_t depth) {
-  return row_sums_bytes(rows) + 4 * rows * widened_row_size(depth, kLanes);
+  return widened_rows_offset(rows) + 4 * rows * widened_row_size(depth, kLanes);
 }
 
-void widen_rows(PanelProduct& p) {
+void start_block(PanelProduct& p) {
   forget_row_sums(p);
+  *progress_of(p) = {};
+}
+
+const int32_t* widened_rows(const PanelProduct& p) {
+  auto* const widened = reinterpret_cast<int32_t*>(p.packed_rows + widened_rows_offset(p.rows));
+  if (std::exchange(progress_of(p)->is_widened, true)) return widened;
   constexpr int64_t kBytes = 4 * kLanes;
   const hn::Repartition<uint8_t, D> d8;
   const int64_t rows = p.rows, depth = p.depth, half = round_up(byte_quads(depth), kLanes);
   const int64_t whole = depth / kBytes * kBytes;
   const auto in_tail = hn::FirstN(d8, static_cast<size_t>(depth - whole));
   const uint8_t* row = p.bytes.data;
-  int32_t* to = widened_rows(p);
+  int32_t* to = widened;
   for (int64_t r = 0; r < rows; ++r, row += depth, to += 2 * half + kLanes) {
     VI pairs = hn::Zero(DI());
     const auto widen = [&](auto bytes, int64_t k) EBB_LAMBDA {
@@ -127,46 +138,20 @@ void widen_rows(PanelProduct& p) {
     }
     to[2 * half] = hn::GetLane(hn::SumOfLanes(DI(), pairs));
   }
+  return widened;
 }
 
 constexpr int64_t widened_panel_bytes(int64_t /*rows*/, int64_t depth) {
   return 8 * byte_quads(depth) * kByteWidth;
 }
 
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
-/// A dot instruction (see dot_tile.h) made of three. The first saturates its sums of two products at 16 bits.
-struct SaturatingDot {
-  using Vector [[gnu::vector_size(4 * kLanes)]] = uint32_t;
-  static constexpr int kRows = kHasManyRegisters ? 4 : 2, kVectors = kWidenedPanelVectors;
-
-  static void add_dot(Vector& sum, uint32_t four, const Vector& b) {
-    Vector products;
-    asm("vpmaddubsw %2, %1, %0" : "=v"(products) : "v"(Vector{} + four), "v"(b));
-    asm("vpmaddwd %1, %0, %0" : "+v"(products) : "v"(Vector{} + 0x10001));
-    Vector result = sum;
-    asm("vpaddd %1, %0, %0" : "+v"(result) : "v"(products));
-    sum = result;
-  }
-
-  template <int kHeight, int kCount>
-  [[gnu::flatten]] static void multiply(ByteTileJob& job, int64_t row, int32_t* sums) {
-    multiply_dot_tile<SaturatingDot, kHeight, kCount>(job, row, sums);
-  }
-};
-
 /// Multiplies the bytes as they are if that is exact, and returns whether it did.
 bool multiplies_unwidened(const PanelProduct& p) {
-  const int32_t* const flags =
-      static_cast<const int32_t*>(p.b) + (byte_quads(p.depth) + kColumnMaySaturate) * kByteWidth;
-  if (std::reduce(flags, flags + kByteWidth) != 0) return false;
-  constexpr ByteTiles kTiles{kByteTileRoutines<SaturatingDot>.data(), SaturatingDot::kRows,
-                             SaturatingDot::kVectors, kLanes};
-  kernels::multiply_byte_tiles(p, kTiles, p.bytes.data, p.b);
+  if (!kHasNarrowSums || !suits_narrow_sums(p)) return false;
+  BlockProgress* const progress = progress_of(p);
+  kernels::multiply_in_narrow_sums(p, reinterpret_cast<RowEnergies*>(progress + 1), progress->is_measured);
   return true;
 }
-#else
-bool multiplies_unwidened(const PanelProduct& /*p*/) { return false; }
-#endif
 
 void widen_and_multiply(const PanelProduct& p) {
   if (multiplies_unwidened(p)) return;
@@ -207,14 +192,14 @@ void multiply_int16(const PanelProduct& p) {
 
 constexpr MicroKernel kWidenedBytesKernel{
     .name = "widened bytes",
-    .speedup = 1.65,  // Between that of widened panels, 1.5, and that of the others, 1.9.
+    .speedup = kHasNarrowSums ? 3 : 1.5,
     .tile_rows = WidenedTiles<true>::kRows,
     .panel_width = kByteWidth,
     .column_unit = kByteWidth,
     .column_bytes = byte_column_bytes,
     .pack_panel = pack_byte_panel,
     .block_bytes = widened_block_bytes,
-    .pack_rows = widen_rows,
+    .pack_rows = start_block,
     .multiply = widen_and_multiply,
     .multiply_few = multiply_few_bytes,
     .few_rows = kHasManyRegisters ? 8 : 4,  // They would not repay a pass that widens the panel.
