@@ -61,6 +61,18 @@ HWY_INLINE double add_one(int64_t& count, int16_t& exponent, double change, bool
   return static_cast<double>(count) * power_of_two(-exponent);
 }
 
+/// The nearest integers, for sizes below 2^62.
+template <class D>
+HWY_INLINE auto nearest_integers(D d, hn::Vec<D> x) {
+  const hn::RebindToSigned<D> integers;
+  if constexpr (HWY_TARGET != HWY_AVX2) return hn::ConvertTo(integers, hn::Round(x));
+  // AVX2 cannot convert. Adding each of these rounds x, and leaves 32 of its bits at the end of the sum.
+  const auto high_rounder = hn::Set(d, 0x1.8p84), low_rounder = hn::Set(d, 0x1.8p52);
+  const auto high = x + high_rounder, low = x - (high - high_rounder) + low_rounder;
+  return hn::ShiftLeft<32>(hn::BitCast(integers, high)) +
+         (hn::BitCast(integers, low) - hn::BitCast(integers, low_rounder));
+}
+
 template <class T>
 double add_all(FixedPoint numbers, const T* delta, int sign, T* values, int64_t count,
                FunctionRef<void(int64_t)> before_new_unit) {
@@ -81,7 +93,7 @@ double add_all(FixedPoint numbers, const T* delta, int sign, T* values, int64_t 
   const auto bias = hn::Set(integers, kBias);
   auto peaks = hn::Zero(d);
   // Changes nothing, and returns false, unless every number of the vector keeps its unit.
-  const auto add_vector = [&](int64_t i) HWY_ATTR {
+  const auto add_vector = [&](int64_t i) EBB_LAMBDA {
     auto change = hn::Set(d, sign);
     if constexpr (std::is_same_v<T, float>) {
       change = change * hn::PromoteTo(d, hn::LoadU(stored, delta + i));
@@ -94,12 +106,14 @@ double add_all(FixedPoint numbers, const T* delta, int sign, T* values, int64_t 
     const auto scaled = change * hn::BitCast(d, hn::ShiftLeft<52>(bias + exponent));
     const auto fits = hn::Abs(scaled) < hn::Set(d, 2 * kLimit);
     const auto counts = hn::LoadU(integers, numbers.counts + i);
-    const auto sum = counts + hn::ConvertTo(integers, hn::Round(hn::IfThenElseZero(fits, scaled)));
+    const auto sum = counts + nearest_integers(d, hn::IfThenElseZero(fits, scaled));
     const auto units = hn::ConvertTo(d, sum);
     if (!hn::AllTrue(d, hn::And(fits, hn::Abs(units) < hn::Set(d, kLimit)))) return false;
-    const auto is_small =
-        hn::Max(hn::Abs(scaled), hn::Abs(hn::ConvertTo(d, counts))) < hn::Set(d, kFewUnits<T>);
-    if (!hn::AllFalse(d, hn::AndNot(change == hn::Zero(d), is_small))) return false;
+    const auto few_units = hn::Set(d, kFewUnits<T>);
+    const auto adds_few = hn::AndNot(change == hn::Zero(d), hn::Abs(scaled) < few_units);
+    if (HWY_UNLIKELY(!hn::AllFalse(d, adds_few)) &&
+        !hn::AllFalse(d, hn::And(adds_few, hn::Abs(hn::ConvertTo(d, counts)) < few_units)))
+      return false;
     hn::StoreU(sum, integers, numbers.counts + i);
     const auto value = units * hn::BitCast(d, hn::ShiftLeft<52>(bias - exponent));
     if constexpr (std::is_same_v<T, float>) {
