@@ -80,6 +80,8 @@ inline constexpr int64_t kMostByteWinogradTiles = 60;
 inline constexpr int64_t kCachedFilterFloats = 16384;
 /// The same for tiles along a line, which have better use for the prefetching.
 inline constexpr int64_t kCachedLineFilterFloats = 65536;
+/// The largest filter that a separable convolution takes in, since it reads it again for each band.
+inline constexpr int64_t kMostSeparableFilterFloats = 1 << 15;
 /// The outputs in a band of a separable convolution that make the cost of starting one negligible.
 inline constexpr int64_t kBandPixels = 256;
 /// The floats of input that a depthwise convolution revisits for each vector of channels.

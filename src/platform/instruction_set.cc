@@ -90,7 +90,8 @@ bool are_tiles_wanted(bool by_default) {
 
 bool has_separate_adders() {
 #if defined(__x86_64__)
-  return __builtin_cpu_is("amd");
+  // Before Zen 3, which brought this instruction, a multiply-add blocks one of the adders.
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("vpclmulqdq");
 #else
   return false;
 #endif

@@ -225,6 +225,19 @@ TEST(Convolution, BFloat16) {
   });
 }
 
+TEST(Convolution, Paired) {
+  for_seeds(30, [](Random& random) {
+    const int64_t pixels = random.one_of({1, 4, 23, 150});
+    check_convolution({{.batch = random.between(1, 2), .width = {pixels, pixels}},
+                       1,
+                       random.one_of({3, 97, 130, 515, 1100}),
+                       random.one_of({5, 24, 70}),
+                       false,
+                       Method::kPaired},
+                      random);
+  });
+}
+
 TEST(Convolution, Depthwise) {
   for_seeds(200, [](Random& random) {
     check_convolution(random_depthwise(random, random.between(0, 2) == 0), random);

@@ -10,7 +10,7 @@
 #include "core/threads/parallel.h"
 #include "cpu/convolution/convolution_methods.h"
 #include "cpu/convolution/window_matrix.h"
-#include "cpu/products/micro/micro_kernel.h"
+#include "cpu/products/gemm.h"
 
 namespace ebb::kernels {
 namespace {
@@ -84,6 +84,8 @@ int64_t floats_per_tap(const Convolution& c) {
 
 /// After the packed values comes a flag, which is one if all of them are finite, and then any WinogradSurvey.
 int64_t flag_offset(const Convolution& c) {
+  if (c.method == ConvolutionMethod::kPaired)
+    return packed_size(packed_depth(c.inputs, Packing::kPaired), c.outputs);
   const int64_t tile = winograd_tile(c.method);
   int64_t matrices = tile ? winograd_matrices(tile) : c.geometry.taps();
   if (c.method == ConvolutionMethod::kWinogradLine)
@@ -239,6 +241,12 @@ void pack_filter(const Convolution& convolution, const float* weight, float* fil
     pack_filter(in_float32(convolution), weight, direct);
     round_filter(convolution, direct, filter);
     filter[flag_offset(convolution)] = 0;  // Rounding may overflow.
+    return;
+  }
+  if (convolution.method == ConvolutionMethod::kPaired) {
+    pack_matrix({weight, 1, convolution.inputs}, convolution.inputs, convolution.outputs, Packing::kPaired,
+                filter);
+    filter[flag_offset(convolution)] = 0;  // It skips no zeros.
     return;
   }
   Convolution c = convolution;

@@ -16,6 +16,7 @@ enum class ConvolutionMethod : uint8_t {
   kWinograd4,
   kWinogradLine,  ///< For other filters with one group, in tiles along one axis, whose stride is one.
   kBFloat16,      ///< The direct method, with both operands rounded to bfloat16.
+  kPaired,        ///< The direct method on the paired micro-kernel, for a pointwise convolution of one group.
 };
 
 struct Convolution {

@@ -4,6 +4,7 @@
 #include "cpu/convolution/convolution_methods.h"
 #include "cpu/convolution/window_matrix.h"
 #include "cpu/products/driver.h"
+#include "ebb/containers.h"
 
 namespace ebb::kernels {
 namespace {
@@ -42,7 +43,21 @@ class DirectConvolution final : public ProductDriver {
         copies_(layout_.add<float>(block_rows_ * matrix.copies_per_row())),
         stage_(layout_.add<float>(block_rows_ * stage_stride_)) {}
 
+  /// A paired filter is packed like any matrix, and so has the chains of one.
+  static Chains paired_chains(const Sweep& sweep) {
+    return {micro_kernel(Arithmetic::kPaired), sweep.inputs};
+  }
+
   static Problem problem_of(const Sweep& sweep, const WindowMatrix& matrix) {
+    if (sweep.method == ConvolutionMethod::kPaired) {
+      const Chains chains = paired_chains(sweep);
+      return {.kernel = chains.kernel,
+              .rows = sweep.geometry.outputs(),
+              .columns = sweep.outputs,
+              .chains = chains.count,
+              .depth = chains.length,
+              .column_bytes = chains.column_bytes};
+    }
     const WindowMatrix::Chunk first = matrix.chunk(0);
     const int64_t filter_rows = sweep.geometry.taps() * rows_per_tap(sweep);
     return {.kernel = micro_kernel(arithmetic_for(sweep, first.within.size())),
@@ -59,6 +74,12 @@ class DirectConvolution final : public ProductDriver {
   }
 
   void load(const Block& block, int64_t chain, PanelProduct& a) const override {
+    if (sweep_.method == ConvolutionMethod::kPaired) {
+      const Interval steps = paired_chains(sweep_).steps(chain);
+      a.depth = steps.size();
+      a.a = Matrix{sweep_.x, sweep_.inputs}.from(block.rows.begin, steps.begin);
+      return;
+    }
     const WindowMatrix::Chunk chunk = matrix_.chunk(chain);
     a.depth = chunk.within.size();
     if (matrix_.columns() == 0) return;
@@ -73,14 +94,43 @@ class DirectConvolution final : public ProductDriver {
     a.segments = chunk.segments.size();
   }
 
+  /// Roughly what the block after these rows touches first, if the images are too large for the cache. A tile
+  /// reads several rows a little at a time, which the CPU's own prefetcher follows poorly.
+  SmallVector<std::span<const float>, 4> memory_after(Interval rows) const {
+    const Sweep& s = sweep_;
+    const Geometry& g = s.geometry;
+    SmallVector<std::span<const float>, 4> regions;
+    const int64_t inputs = g.batch * g.input_area();
+    if (problem_.prefetches || s.groups > 1 || rows.end == g.outputs() ||
+        inputs * s.inputs + g.outputs() * s.outputs < costs::kOwnCacheBytes)
+      return regions;
+    const auto add = [&](const float* image, int64_t stride, int64_t first, int64_t count, int64_t total) {
+      const Interval some = Interval{first, first + count}.meet({0, total - 1});
+      if (image && some.size() > 0)
+        regions.push_back({image + some.begin * stride, image + some.end * stride});
+    };
+    const Pixel line = g.line_start(rows.end / g.width.output);
+    const int64_t plane = g.depth.source(line.d, g.depth.taps - 1),
+                  last = g.height.source(line.h, g.height.taps - 1);
+    for (int64_t h = last; h > last - std::min({g.height.stride, g.height.taps, int64_t{2}}); --h) {
+      add(s.x, s.inputs, g.input_line(line.image, plane, h) + rows.end % g.width.output * g.width.stride,
+          rows.size() * g.width.stride, inputs);
+    }
+    if (!s.interleaved) add(s.y.data, s.y.steps.w, rows.end, rows.size(), g.outputs());
+    if (s.epilogue.other != s.y.data)
+      add(s.epilogue.other, s.epilogue.other_stride, rows.end, rows.size(), g.outputs());
+    return regions;
+  }
+
   void compute(Block& block, Interval columns) const override {
     const Sweep& s = sweep_;
     const Interval rows = block.rows;
     // Results wait in a buffer if their pixels are unevenly spaced, or if they would overwrite `other` before
     // it has been read.
-    const bool stores_early = matrix_.chunks() > 1 || s.epilogue.join != Join::kAddBefore;
+    const bool stores_early = problem_.chains > 1 || s.epilogue.join != Join::kAddBefore;
     const bool is_staged = s.interleaved || (stores_early && s.epilogue.other == s.y.data);
     float* const stage = block.buffer<float>(stage_);
+    const SmallVector<std::span<const float>, 4> upcoming = memory_after(rows);
     for (int64_t j = columns.begin; j < columns.end; j += costs::kWidestStrip) {
       const Interval strip{j, std::min(j + costs::kWidestStrip, columns.end)};
       const int64_t channel = block.group * s.outputs + j;
@@ -88,7 +138,8 @@ class DirectConvolution final : public ProductDriver {
                {.packed_b = s.filter,
                 .c = is_staged ? stage : s.y.data + rows.begin * s.y.steps.w + channel,
                 .c_stride = is_staged ? stage_stride_ : s.y.steps.w,
-                .epilogue = s.epilogue.from(rows.begin, channel)});
+                .epilogue = s.epilogue.from(rows.begin, channel),
+                .upcoming = upcoming});
       if (!is_staged) continue;
       s.geometry.for_each_run(rows, [&](const Pixel& at, int64_t number, int64_t count) {
         const float* const from = stage + (number - rows.begin) * stage_stride_;

@@ -2,6 +2,7 @@
 
 #include "cpu/convolution/convolution_methods.h"
 #include "cpu/denormals.h"
+#include "cpu/products/gemm.h"
 #include "ops/rules.h"
 
 namespace ebb {
@@ -112,6 +113,8 @@ void PackedConvolutionAttrs::count(const Shape& x, const Shape& y, Operands epil
   if (const int64_t tile = kernels::winograd_tile(method)) {
     const Dim tiles = y[0] * ceil_div(y[2], Dim(tile)) * ceil_div(y[3], Dim(tile));
     cost.flops_saved += 2 * macs - tiles * (2 * kernels::winograd_points(tile)) * weight[0] * weight[1];
+  } else if (method == kernels::ConvolutionMethod::kPaired) {
+    cost.flops_saved += y.numel() * 2 * kernels::steps_saved_by_pairs(weight[1]);
   } else if (method == kernels::ConvolutionMethod::kWinogradLine && x.is_static() && y.is_static() &&
              convolution.window.pads_before.is_static()) {
     if (const kernels::LineCut cut(describe(x.values(), y.values()).geometry); cut.pays()) {

@@ -1,6 +1,7 @@
 // Joins a depthwise convolution to its neighbours, where the tensors between them would not fit the cache.
 
 #include "cpu/convolution/separable_convolution.h"
+#include "cpu/costs.h"
 #include "cpu/lowering/lowering.h"
 #include "graph/rewrite.h"
 #include "ops/apply.h"
@@ -11,10 +12,8 @@ namespace {
 using Method = kernels::ConvolutionMethod;
 using Stage = PackedConvolutionAttrs;
 
-/// In floats: the smallest intermediate image that is worth keeping in cache, and the largest filter that is
-/// cheap to read again for each tile.
+/// In floats: the smallest intermediate image that is worth keeping in cache.
 constexpr int64_t kLargeImage = 1 << 17;
-constexpr int64_t kSmallFilter = 1 << 15;
 
 /// An image of unknown size is taken to be large.
 bool is_large(const Tensor& x) {
@@ -30,7 +29,7 @@ bool uses(const Node& node, Method method) {
 
 bool is_light(const Node& node) {
   return (uses(node, Method::kDirect) || uses(node, Method::kBFloat16)) &&
-         node.inputs[1].numel() <= kSmallFilter;
+         node.inputs[1].numel() <= costs::kMostSeparableFilterFloats;
 }
 
 /// A fused call that is being put together.

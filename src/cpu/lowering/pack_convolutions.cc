@@ -8,10 +8,12 @@
 #include "cpu/convolution/packed_convolution.h"
 #include "cpu/lowering/factors.h"
 #include "cpu/lowering/lowering.h"
+#include "cpu/products/gemm.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
 #include "graph/rewrite.h"
 #include "ops/apply.h"
+#include "ops/elementwise/unary.h"
 
 namespace ebb {
 namespace {
@@ -101,6 +103,17 @@ Method choose_method(const ConvolutionAttrs& attrs, const Ints& weight, const Sh
   return convolution.geometry.taps() == 1 ? direct : std::min(direct, Method::kWinogradLine, is_faster);
 }
 
+/// Whether a pointwise convolution gains by paired products. After a ReLU, skipping zeros gains more.
+bool suits_pairs(const Tensor& x, const PackedConvolutionAttrs& attrs) {
+  const ConvolutionAttrs& convolution = attrs.convolution;
+  const int64_t outputs = attrs.weight[0], inputs = attrs.weight[1];
+  return !convolution.transposed && convolution.groups == 1 &&
+         convolution.window == Window::plain(convolution.window.axes()) &&
+         std::all_of(attrs.weight.begin() + 2, attrs.weight.end(), [](int64_t taps) { return taps == 1; }) &&
+         inputs * outputs > costs::kMostSeparableFilterFloats && kernels::pairing_pays(inputs, outputs) &&
+         !produced_by(x, kRelu) && !produced_by(x, kClamp);
+}
+
 Tensors pack(const Node& node, const LoadOptions& options) {
   const Tensor& weight = node.inputs[1];
   const DType dtype = weight.dtype();
@@ -110,6 +123,8 @@ Tensors pack(const Node& node, const LoadOptions& options) {
   if (node.inputs[2] && node.inputs[2].shape() != Shape{y.extent(1)}) return {};
   PackedConvolutionAttrs attrs{node.attrs.as<ConvolutionAttrs>(), weight.shape().values()};
   attrs.method = choose_method(attrs.convolution, attrs.weight, y.shape(), options);
+  if (attrs.method == Method::kDirect && options.winograd && suits_pairs(node.inputs[0], attrs))
+    attrs.method = Method::kPaired;
   const Tensor filter = apply(kPackFilter, {as_float(weight)}, attrs.filter());
   return {to(apply(kPackedConvolution,
                    {as_float(node.inputs[0]), filter, as_float(node.inputs[2]), Tensor(), Tensor()}, attrs),

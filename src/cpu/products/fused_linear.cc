@@ -91,10 +91,10 @@ Shape linear_result_shape(const Tensor& x, const Tensor& bias, const FusedLinear
   return x.shape().with(x.rank() - 1, attrs.columns);
 }
 
-// Paired packing avoids one multiply-add in three, if the values allow.
 Dim flops_saved_by_pairs(const Tensor& x, const FusedLinearAttrs& attrs) {
   if (attrs.packing != kernels::Packing::kPaired) return 0;
-  return x.shape().without(x.rank() - 1).numel() * attrs.columns * (attrs.depth / 3 * 2);
+  return x.shape().without(x.rank() - 1).numel() * attrs.columns * 2 *
+         kernels::steps_saved_by_pairs(attrs.depth);
 }
 
 FusedLinear FusedLinear::of(Operands in, const Attributes& attrs) {

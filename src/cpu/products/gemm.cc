@@ -119,10 +119,11 @@ const MicroKernel& kernel_for(Packing packing) {
 }
 
 bool pairing_pays(int64_t depth, int64_t columns) {
-  // AVX2 has too few registers.
-  return active_isa() == Isa::kAvx512 && has_separate_adders() && depth >= costs::kLeastPairedDepth &&
+  return paired_kernel() && has_separate_adders() && depth >= costs::kLeastPairedDepth &&
          columns >= costs::kLeastPairedColumns;
 }
+
+int64_t steps_saved_by_pairs(int64_t depth) { return depth / (active_isa() == Isa::kAvx512 ? 3 : 4); }
 
 bool splitting_pays(int64_t rows, int64_t depth, int64_t columns) {
   // Fewer rows wait for weights that are half as large again. A shallow product is mostly epilogue, and a

@@ -68,3 +68,47 @@ def test_a_norm_over_pixels_stays_channels_last(sizes):
     ]
     weights = {"w": normal((20, 4, *[1] * len(sizes)), "f4"), "eps": np.float32(0.1)}
     assert "moments" in compared(nodes, {"x": normal((3, 4, *sizes), "f4") + 2}, weights)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(16, 8), (8, 4), (6, 2), (3, 3), (7, 3)])
+@pytest.mark.parametrize(("pads", "extra"), [([0, 0], 0), ([2, 1], 0), ([1, 1], 1), ([0, 0], 1)])
+@pytest.mark.parametrize("length", [2, 150])
+def test_upsampling_along_a_line(taps, stride, pads, extra, length):
+    normal = np.random.default_rng(0).standard_normal
+    weights = {"w": normal((24, 18, taps), "f4") / 20, "b": normal(18, "f4")}
+    node = make_node(
+        "ConvTranspose", ["x", "w", "b"], ["y"], strides=[stride], pads=pads, output_padding=[extra]
+    )
+    compared([node], {"x": normal((2, 24, length), "f4")}, weights)
+
+
+def test_a_wide_pointwise_convolution_with_its_epilogue():
+    normal = np.random.default_rng(0).standard_normal
+    nodes = [
+        make_node("Conv", ["x", "up", "b"], ["wide"]),
+        make_node("HardSwish", ["wide"], ["h"]),
+        make_node("Conv", ["h", "down"], ["narrow"]),
+        make_node("Add", ["narrow", "x"], ["y"]),
+    ]
+    weights = {"up": normal((600, 130, 1, 1), "f4") / 11, "down": normal((130, 600, 1, 1), "f4") / 25}
+    ran = compared(nodes, {"x": normal((2, 130, 7, 9), "f4")}, weights | {"b": normal(600, "f4")})
+    assert ran == ["packed_convolution"] * 2
+
+
+def test_dynamically_quantised_convolutions_stay_channels_last():
+    random = np.random.default_rng(0)
+    nodes = [
+        make_node("DynamicQuantizeLinear", ["x"], ["bytes", "scale", "zero"]),
+        make_node("ConvInteger", ["bytes", "w", "zero", "w_zero"], ["sums"], pads=[1, 1]),
+        make_node("Cast", ["sums"], ["floats"], to=TensorProto.FLOAT),
+        make_node("Mul", ["floats", "scale"], ["h"]),
+        make_node("ReduceMean", ["h"], ["mean"], axes=[2]),
+        make_node("Sub", ["h", "mean"], ["centred"]),
+        make_node("Mul", ["centred", "centred"], ["squares"]),
+        make_node("ReduceMean", ["squares"], ["variance"], axes=[2]),
+        make_node("Add", ["variance", "eps"], ["raised"]),
+        make_node("Sqrt", ["raised"], ["deviation"]),
+        make_node("Div", ["centred", "deviation"], ["y"]),
+    ]
+    weights = {"w": random.integers(50, 80, (20, 16, 3), "u1"), "w_zero": np.uint8(64), "eps": np.float32(1)}
+    assert "moments" in compared(nodes, {"x": random.standard_normal((3, 16, 40), "f4")}, weights)

@@ -74,6 +74,7 @@ void multiply_tiles(const PanelProduct& p, int64_t row, int64_t count, const flo
   PanelPrefetcher<kVectors> prefetcher = shared;
   constexpr int64_t kTilesAhead = 4;
   const bool is_scattered = has_scattered_rows(p);
+  SlowPart slow_part(row);
   for (; count > 0; --count, row += kRows) {
     // Never past the end, where fetching from an unmapped page costs a walk of the page tables each time.
     if (is_scattered && count > kTilesAhead) prefetch_rows<kRows>(p, row + kTilesAhead * kRows);
@@ -86,8 +87,9 @@ void multiply_tiles(const PanelProduct& p, int64_t row, int64_t count, const flo
     }
     // Products with many rows have no tiles that are much shorter than a full one.
     tile.template finish<(kRows >= tile_rows(kVectors) - 1)>(p, row, b_scales);
-    finish_slow_part(p, row, kRows);
+    slow_part.reach(p, row + kRows);
   }
+  slow_part.flush(p, row);
   shared = prefetcher;
 }
 

@@ -5,7 +5,9 @@
 // The last two terms, the *corrections*, belong to a row of A and to a column of B alone, so they are summed
 // while packing. A pair of steps then costs two additions and one multiply-add. AMD's Zen has adders beside
 // its multipliers, which a plain product leaves idle: one pair and one plain step keep all four units busy,
-// and do three steps in the time of two.
+// and do three steps in the time of two. AVX2 has no registers to spare for that order. There the two vectors
+// of a tile take turns: while one takes a pair, the other takes two plain steps, which makes four in the time
+// of three.
 //
 // The identity is accurate only if a and b are of one size. So rows and columns are *balanced*: scaled by
 // powers of two to a common root mean square. It is used only where enough of their elements are near that
@@ -27,16 +29,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
 
-// Only AVX-512 has the registers to gain. The build for AVX2 lets more machines run the tests.
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
 namespace {
 
 using lanes::splat;
 
-/// The width of a panel. Three rows of it must fit the registers beside the sums.
+/// The width of a panel.
 constexpr int kPairedVectors = 2;
+/// In a *round* of steps, each vector of a panel takes one pair. Steps after the last whole round are plain.
+constexpr bool kTakesTurns = HWY_TARGET == HWY_AVX2;
+constexpr int kRoundSteps = kTakesTurns ? 4 : 3;
+constexpr int pair_start(int64_t vector) { return kTakesTurns && vector % 2 == 1 ? 2 : 0; }
 /// The rows of a full tile. Any other count gives each row the same bits, but takes longer.
-constexpr int64_t kPairedRows = 8;
+constexpr int64_t kPairedRows = kTakesTurns ? 5 : 8;
 /// The floats in a packed row of A.
 constexpr int64_t kPairedStride = kLongestChain + kLineFloats;
 
@@ -49,14 +54,17 @@ constexpr float kSignificant = 0x1p-15F;
 constexpr bool is_dense_column(float significant, float depth) { return 16 * significant >= 14 * depth; }
 constexpr bool is_dense_row(float significant, float depth) { return 16 * significant >= 3 * depth; }
 
-// What follows the elements of a packed row. A correction of NaN marks a row, or a column, as unsuitable.
-constexpr int64_t kRowCorrection = kLongestChain;
-constexpr int64_t kRowScale = kLongestChain + 1;
+// What follows the elements of a packed row: its scale, and a correction for each vector of a panel. A
+// correction of NaN marks a row, or a column, as unsuitable.
+constexpr int64_t kRowScale = kLongestChain;
+constexpr int64_t kRowCorrections = kLongestChain + 1;
 
-// One at the steps that start a pair, which is every third.
+// For each vector of a panel, one at the steps that start its pairs.
 constexpr auto kStartsPair = [] {
-  std::array<float, kLongestChain> flags{};
-  for (size_t k = 0; k < flags.size(); k += 3) flags[k] = 1;
+  std::array<std::array<float, kLongestChain>, kPairedVectors> flags{};
+  for (int v = 0; v < kPairedVectors; ++v) {
+    for (int k = pair_start(v); k < kLongestChain; k += kRoundSteps) flags[v][k] = 1;
+  }
   return flags;
 }();
 
@@ -74,41 +82,47 @@ struct Balance {
   float scale = 1;
 };
 
-HWY_INLINE V count_above(V x, V threshold, V counts) {
-  return hn::IfThenElse(hn::Abs(x) > threshold, counts + splat(1), counts);
+/// Minus one in the lanes where x is above the threshold.
+HWY_INLINE VI minus_one_above(V x, V threshold) {
+  return hn::BitCast(DI(), hn::VecFromMask(D(), hn::Abs(x) > threshold));
 }
 
 void prepare_row(const float* row, int64_t depth, float* prepared) {
-  V squares = hn::Zero(D());
-  V products = hn::Zero(D());
-  const int64_t paired = std::max<int64_t>(depth / 3 * 3 - 1, 0);
-  lanes::for_each(paired, [&](int64_t k, auto at) EBB_LAMBDA {
-    const V element = at.load(row + k);
-    squares = hn::MulAdd(element, element, squares);
-    products = hn::MulAdd(element * at.load(&kStartsPair[k]), at.load(row + k + 1), products);
-  });
-  for (int64_t k = paired; k < depth; k += kLanes) {
-    const V element = lanes::Part{std::min(kLanes, depth - k)}.load(row + k);
-    squares = hn::MulAdd(element, element, squares);
-  }
-  const float energy = lanes::sum(squares);
+  const auto add = [](V a, V b) EBB_LAMBDA { return a + b; };
+  const auto square = [&](int64_t k, auto at) EBB_LAMBDA { return at.load(row + k) * at.load(row + k); };
+  const float energy = lanes::sum(lanes::reduce(0, depth, 0, square, add));
   const Balance balance(energy / static_cast<float>(depth));
 
-  const V threshold = splat(energy == 0 ? 0 : kSignificant);
-  V counts = hn::Zero(D());
+  // With turns, a round divides a vector, so each lane keeps to one of its steps and is sorted out at the
+  // end.
+  const int64_t rounds_end = depth / kRoundSteps * kRoundSteps;
+  const auto pair = [&](int64_t k, auto at) EBB_LAMBDA {
+    const V element = at.load(row + k);
+    if constexpr (kTakesTurns) return element * hn::Shuffle2301(element);
+    return element * at.load(&kStartsPair[0][k]) * at.load(row + k + 1);
+  };
+  const V products =
+      lanes::reduce(0, kTakesTurns ? rounds_end : std::max<int64_t>(rounds_end - 1, 0), 0, pair, add);
+
+  const V threshold = splat(energy == 0 ? 0 : kSignificant), factor = splat(balance.factor);
+  VI counts = hn::Zero(DI());
   lanes::for_each(depth, [&](int64_t k, auto at) EBB_LAMBDA {
-    const V element = at.load(row + k) * splat(balance.factor);
+    const V element = at.load(row + k) * factor;
     hn::StoreU(element, D(), prepared + k);
-    counts = count_above(element, threshold, counts);
+    counts = counts - minus_one_above(element, threshold);
   });
-  const float significant = lanes::sum(counts);
+  const float significant = lanes::sum(hn::ConvertTo(D(), counts));
   const bool is_zero = energy == 0 && significant == 0;
   const bool suits = is_zero || (balance.is_possible && is_dense_row(significant, static_cast<float>(depth)));
-  prepared[kRowCorrection] = suits ? lanes::sum(products) * balance.factor * balance.factor : NAN;
+  EBB_UNROLLED for (int v = 0; v < kPairedVectors; ++v) {
+    const float sum = lanes::sum(kTakesTurns ? products * hn::LoadU(D(), kStartsPair[v].data()) : products);
+    prepared[kRowCorrections + v] = suits ? sum * balance.factor * balance.factor : NAN;
+  }
   prepared[kRowScale] = is_zero ? 0 : balance.scale;
 }
 
-void balance_columns(float* b, int64_t depth, int64_t stride) {
+void balance_columns(float* panel, int64_t vector, int64_t depth, int64_t stride) {
+  float* const b = panel + vector * kLanes;
   const auto row = [&](int64_t k) EBB_LAMBDA { return hn::LoadU(D(), b + k * stride); };
   V squares = hn::Zero(D());
   for (int64_t k = 0; k < depth; ++k) squares = squares + row(k) * row(k);
@@ -119,15 +133,16 @@ void balance_columns(float* b, int64_t depth, int64_t stride) {
     thresholds[j] = energies[j] == 0 ? 0 : kSignificant;
   }
 
-  V counts = hn::Zero(D());
+  VI counts = hn::Zero(DI());
   for (int64_t k = 0; k < depth; ++k) {
     const V element = row(k) * hn::LoadU(D(), factors);
     hn::StoreU(element, D(), b + k * stride);
-    counts = count_above(element, hn::LoadU(D(), thresholds), counts);
+    counts = counts - minus_one_above(element, hn::LoadU(D(), thresholds));
   }
-  hn::StoreU(counts, D(), significant);
+  hn::StoreU(hn::ConvertTo(D(), counts), D(), significant);
   V products = hn::Zero(D());
-  for (int64_t k = 0; k + 3 <= depth; k += 3) products = hn::MulAdd(row(k), row(k + 1), products);
+  for (int64_t k = pair_start(vector); k < depth / kRoundSteps * kRoundSteps; k += kRoundSteps)
+    products = hn::MulAdd(row(k), row(k + 1), products);
 
   float* scales = b + depth * stride;
   float* corrections = scales + stride;
@@ -142,7 +157,54 @@ void balance_columns(float* b, int64_t depth, int64_t stride) {
   }
 }
 
-using PairedPrefetcher = Prefetcher<3>;
+using PairedPrefetcher = Prefetcher<kTakesTurns ? 2 : 3>;
+
+/// Volatile, since the order of these is all that keeps the tile within sixteen registers.
+HWY_INLINE void add_product_now(V& sum, V a, V b) {
+  asm volatile("vfmadd231ps %1, %2, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+}
+
+/// Adds a round in which the vectors take turns. `a` is the first row's, and `b` the panel's.
+template <int kRows, int kVectors>
+HWY_INLINE void add_round_in_turns(Tile<kRows, kVectors>& tile, const float* a, const float* b) {
+  EBB_UNROLLED for (int turn = 0; turn < 2; ++turn, a += 2, b += 2 * kVectors * kLanes) {
+    V b_rows[2][kVectors];
+    EBB_UNROLLED for (int i = 0; i < 2 * kVectors; ++i) b_rows[i / kVectors][i % kVectors] =
+        hn::LoadU(D(), b + i * kLanes);
+    EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
+      const V first = splat(a[r * kPairedStride]), second = splat(a[r * kPairedStride + 1]);
+      if (const int v = 1 - turn; v < kVectors) {
+        add_product_now(tile.sums[r][v], first, b_rows[0][v]);
+        add_product_now(tile.sums[r][v], second, b_rows[1][v]);
+      }
+      if (turn < kVectors)
+        add_product_now(tile.sums[r][turn], first + b_rows[1][turn], second + b_rows[0][turn]);
+    }
+  }
+}
+
+/// Adds a round of a pair and a plain step.
+template <int kRows, int kVectors>
+HWY_INLINE void add_round_together(Tile<kRows, kVectors>& tile, const float* a, const float* b) {
+  const auto a_at = [&](int r, int k) EBB_LAMBDA { return splat(a[r * kPairedStride + k]); };
+  V b_rows[3][kVectors];
+  EBB_UNROLLED for (int i = 0; i < 3 * kVectors; ++i) b_rows[i / kVectors][i % kVectors] =
+      hn::LoadU(D(), b + i * kLanes);
+  // A row's plain step trails its pair, so that it does not queue behind it.
+  constexpr int kLag = 3;
+  EBB_UNROLLED for (int r = 0; r < kRows + kLag; ++r) {
+    EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      if (r >= kRows) break;
+      V& sum = tile.sums[r][v];
+      sum = hn::MulAdd(a_at(r, 0) + b_rows[1][v], a_at(r, 1) + b_rows[0][v], sum);
+    }
+    EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
+      if (r < kLag) break;
+      V& sum = tile.sums[r - kLag][v];
+      sum = hn::MulAdd(a_at(r - kLag, 2), b_rows[2][v], sum);
+    }
+  }
+}
 
 template <int kRows, int kVectors>
 void multiply_paired_tile(const PanelProduct& p, const float* prepared, int64_t row,
@@ -154,40 +216,27 @@ void multiply_paired_tile(const PanelProduct& p, const float* prepared, int64_t 
   const float* a = rows;
   const float* b = p.b_floats();
   constexpr int64_t kStride = kVectors * kLanes;
-  const auto a_at = [&](int r, int k) EBB_LAMBDA { return splat(a[r * kPairedStride + k]); };
   int64_t left = p.depth;
-  for (; left >= 3; left -= 3, a += 3, b += 3 * kStride) {
-    V b_rows[3][kVectors];
-    EBB_UNROLLED for (int k = 0; k < 3; ++k) {
-      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) b_rows[k][v] =
-          hn::LoadU(D(), b + k * kStride + v * kLanes);
-    }
+  for (; left >= kRoundSteps; left -= kRoundSteps, a += kRoundSteps, b += kRoundSteps * kStride) {
     prefetcher.advance();
-    if constexpr (kRows < kPairedRows) prefetcher.advance();  // A short tile is usually the only one.
-    // A row's plain step trails its pair, so that it does not queue behind it.
-    constexpr int kLag = 3;
-    EBB_UNROLLED for (int r = 0; r < kRows + kLag; ++r) {
-      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        if (r >= kRows) break;
-        V& sum = tile.sums[r][v];
-        sum = hn::MulAdd(a_at(r, 0) + b_rows[1][v], a_at(r, 1) + b_rows[0][v], sum);
-      }
-      EBB_UNROLLED for (int v = 0; v < kVectors; ++v) {
-        if (r < kLag) break;
-        V& sum = tile.sums[r - kLag][v];
-        sum = hn::MulAdd(a_at(r - kLag, 2), b_rows[2][v], sum);
-      }
+    if constexpr (kRows < kPairedRows) prefetcher.advance();  // A short tile is usually one of few.
+    if constexpr (kTakesTurns) {
+      add_round_in_turns(tile, a, b);
+    } else {
+      add_round_together(tile, a, b);
     }
   }
   for (; left > 0; --left, ++a, b += kStride) {
-    tile.for_each(lanes::Whole(), [&](V& sum, int r, int64_t j, auto at)
-                                      EBB_LAMBDA { sum = hn::MulAdd(a_at(r, 0), at.load(b + j), sum); });
+    tile.for_each(lanes::Whole(), [&](V& sum, int r, int64_t j, auto at) EBB_LAMBDA {
+      sum = hn::MulAdd(splat(a[r * kPairedStride]), at.load(b + j), sum);
+    });
   }
   const float* const scales = p.b_floats() + p.depth * kStride;
   const float* const corrections = scales + kStride;
   tile.for_each(lanes::Whole(), [&](V& sum, int r, int64_t j, auto at) EBB_LAMBDA {
     const float* notes = rows + r * kPairedStride;
-    sum = (sum - splat(notes[kRowCorrection]) - at.load(corrections + j)) * splat(notes[kRowScale]);
+    sum = (sum - splat(notes[kRowCorrections + j / kLanes]) - at.load(corrections + j)) *
+          splat(notes[kRowScale]);
   });
   tile.template finish<false>(p, row, scales);
   shared = prefetcher;
@@ -206,7 +255,7 @@ bool columns_suit(const float* panel, int64_t depth, int64_t stride) {
 }
 
 bool row_suits(const float* prepared, int64_t row) {
-  return !std::isnan(prepared[row * kPairedStride + kRowCorrection]);
+  return !std::isnan(prepared[row * kPairedStride + kRowCorrections]);
 }
 
 /// The part of a product that some of its rows make.
@@ -229,8 +278,8 @@ constexpr int64_t paired_column_bytes(int64_t depth) {
 void pack_balanced_panel(const Weights& b, Interval steps, Interval columns, int64_t stride,
                          std::byte* panel) {
   pack_float32_panel(b, steps, columns, stride, panel);
-  for (int64_t j = 0; j < stride; j += kLanes)
-    balance_columns(reinterpret_cast<float*>(panel) + j, steps.size(), stride);
+  for (int64_t v = 0; v < stride / kLanes; ++v)
+    balance_columns(reinterpret_cast<float*>(panel), v, steps.size(), stride);
 }
 
 void unpack_balanced_panel(const std::byte* panel, int64_t depth, int64_t stride, Interval steps,
@@ -256,6 +305,12 @@ void pack_balanced_rows(PanelProduct& p) {
   for (int64_t i = 0; i < p.rows; ++i) prepare_row(a.from(i, 0).data, p.depth, prepared + i * kPairedStride);
 }
 
+/// The last tiles are of about one height, since a very short one waits for its sums.
+int64_t next_height(int64_t rows_left) {
+  return rows_left >= kPairedRows * kPairedRows ? kPairedRows
+                                                : ceil_div(rows_left, ceil_div(rows_left, kPairedRows));
+}
+
 // Each row takes the identity or not by its own values, so that its bits never depend on its neighbours.
 void multiply_paired(const PanelProduct& p) {
   static constexpr auto kTiles = paired_tile_table(std::make_index_sequence<kPairedRows * kPairedVectors>());
@@ -264,20 +319,24 @@ void multiply_paired(const PanelProduct& p) {
   if (!columns_suit(p.b_floats(), p.depth, p.b_stride)) return multiply_scaled(p, scales);
   const auto* const prepared = reinterpret_cast<const float*>(p.packed_rows);
   const int64_t vectors = ceil_div(p.columns, kLanes);
-  PairedPrefetcher prefetcher(p, ceil_div(p.rows, kPairedRows) * (p.depth / 3));
+  PairedPrefetcher prefetcher(p, ceil_div(p.rows, kPairedRows) * (p.depth / kRoundSteps));
+  SlowPart slow_part(0);
   for (int64_t row = 0, end = 0; row < p.rows; row = end) {
     const bool suits = row_suits(prepared, row);
-    const int64_t limit = suits ? std::min(p.rows, row + kPairedRows) : p.rows;
+    const int64_t limit = suits ? row + next_height(p.rows - row) : p.rows;
     while (end < limit && row_suits(prepared, end) == suits) ++end;
     if (suits) {
       kTiles[(end - row - 1) * kPairedVectors + vectors - 1](p, prepared, row, prefetcher);
-      finish_slow_part(p, row, end - row);
+      slow_part.reach(p, end);
     } else {
+      slow_part.flush(p, row);
+      slow_part = SlowPart(end);
       const PanelProduct part = rows_of(p, row, end);
       prefetcher.address += static_cast<uintptr_t>(part.upcoming_bytes);
       multiply_scaled(part, scales);
     }
   }
+  slow_part.flush(p, p.rows);
 }
 
 // The steps of `multiply_paired_tile`, or of the float32 tile, on two panels side by side. They give one row
@@ -309,22 +368,28 @@ void multiply_paired_row(const PanelProduct& p) {
     tile.for_each(lanes::Whole(), [&](V& sum, int, int64_t j, auto) EBB_LAMBDA { sum = next(sum, j); });
   };
   tile.start(p, 0);
-  Prefetcher<3 * kPairedVectors> first(p, p.depth / 3), second = first;
+  Prefetcher<kRoundSteps * kStride / kLineFloats> first(p, p.depth / kRoundSteps), second = first;
   second.address += static_cast<uintptr_t>(panel_step) * sizeof(float);
   int64_t k = 0;
-  for (; takes_identity && k + 3 <= p.depth; k += 3) {
+  for (; takes_identity && k + kRoundSteps <= p.depth; k += kRoundSteps) {
     first.advance();
     second.advance();
     update([&](V sum, int64_t j) EBB_LAMBDA {
-      sum = hn::MulAdd(splat(prepared[k]) + b(k + 1, j), splat(prepared[k + 1]) + b(k, j), sum);
-      return hn::MulAdd(splat(prepared[k + 2]), b(k + 2, j), sum);
+      const int start = pair_start(j / kLanes);
+      EBB_UNROLLED for (int i = 0; i < kRoundSteps; ++i) {
+        const V a = splat(prepared[k + i]);
+        if (i == start) sum = hn::MulAdd(a + b(k + i + 1, j), splat(prepared[k + i + 1]) + b(k + i, j), sum);
+        if (i < start || i > start + 1) sum = hn::MulAdd(a, b(k + i, j), sum);
+      }
+      return sum;
     });
   }
   for (const Matrix a = takes_identity ? Matrix{prepared} : p.a; k < p.depth; ++k)
     update([&](V sum, int64_t j) EBB_LAMBDA { return hn::MulAdd(splat(*a.from(0, k).data), b(k, j), sum); });
   update([&](V sum, int64_t j) EBB_LAMBDA {
     if (takes_identity)
-      sum = (sum - splat(prepared[kRowCorrection]) - b(p.depth + 1, j)) * splat(prepared[kRowScale]);
+      sum = (sum - splat(prepared[kRowCorrections + j / kLanes % kPairedVectors]) - b(p.depth + 1, j)) *
+            splat(prepared[kRowScale]);
     return sum * b(p.depth, j);
   });
   tile.finish(p, 0, nullptr, lanes::Whole());

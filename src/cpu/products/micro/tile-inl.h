@@ -66,6 +66,24 @@ HWY_INLINE void finish_slow_part(const PanelProduct& p, int64_t first_row, int64
   if (has_slow_epilogue(p.epilogue)) finish_in_place(p, first_row, rows, is_clamp(p.epilogue.activation));
 }
 
+/// Calls `finish_slow_part` for the rows of a few tiles at once, which overlap better than those of one.
+class SlowPart {
+ public:
+  explicit SlowPart(int64_t first_row) : done_(first_row) {}
+
+  /// The tiles before this row are finished.
+  HWY_INLINE void reach(const PanelProduct& p, int64_t row) {
+    if (row - done_ >= 20) flush(p, row);
+  }
+  HWY_INLINE void flush(const PanelProduct& p, int64_t row) {
+    if (row > done_) finish_slow_part(p, done_, row - done_);
+    done_ = row;
+  }
+
+ private:
+  int64_t done_;
+};
+
 /// The sums for the part of C that starts at some row.
 template <int kRows, int kVectors>
 struct Tile {
