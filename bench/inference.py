@@ -138,11 +138,11 @@ def plot(results: Results, engines: list[str], title: str, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None, "Creator": None} if path.suffix == ".svg" else None)
 
 
-def compare(suite: Sequence[Case], description: str | None) -> None:
+def compare(suite: Sequence[Case], held_out: Sequence[Case], description: str | None) -> None:
     """Times those cases of `suite` that the command line chooses."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("filters", nargs="*", help="only the cases whose names contain one of these")
-    parser.add_argument("--held-out", action="store_true", help="five models of other families instead")
+    parser.add_argument("--held-out", action="store_true", help="models of other families instead")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--peers", nargs="*", choices=["onnxruntime", "openvino"])
     parser.add_argument(
@@ -154,7 +154,7 @@ def compare(suite: Sequence[Case], description: str | None) -> None:
     peers = options.peers
     if peers is None:
         peers = ["onnxruntime"] if options.quick else ["onnxruntime", "openvino"]
-    suite = zoo.HELD_OUT if options.held_out else suite
+    suite = held_out if options.held_out else suite
     cases = [case for case in suite if any(word in case.name for word in options.filters or [""])]
     if not cases:
         parser.error(f"no such case; there are {', '.join(case.name for case in suite)}")
@@ -202,7 +202,7 @@ def compare(suite: Sequence[Case], description: str | None) -> None:
 
 
 def main() -> None:
-    compare(models.SUITE, __doc__)
+    compare(models.SUITE, zoo.HELD_OUT, __doc__)
 
 
 if __name__ == "__main__":
