@@ -62,6 +62,7 @@ Tensors converted_matrix_in_blocks(const Node& product) {
       !matrix.shape().is_static())
     return {};
   int64_t outputs_axis = -1;
+  // Moves `matrix` back past any transpositions, and then past an `op` if one made it.
   const auto step_back = [&](const Operator& op) {
     for (const Node* turn = nullptr; (turn = produced_by(matrix, kPermute)); matrix = turn->inputs[0]) {
       if (turn->attrs.as<PermuteAttrs>().order[0] == 1) outputs_axis = -3 - outputs_axis;
@@ -71,19 +72,19 @@ Tensors converted_matrix_in_blocks(const Node& product) {
     if (node) matrix = node->inputs[0];
     return node;
   };
+  bool is_by_output = true;
   const auto operand_of = [&](const Operator& op) {
     const Node* node = step_back(op);
-    return node && varies_only_along(node->inputs[1], outputs_axis) ? std::optional(node->inputs[1])
-           : node                                                   ? std::nullopt
-                                                                    : std::optional(Tensor());
+    is_by_output &= !node || varies_only_along(node->inputs[1], outputs_axis);
+    return node ? node->inputs[1] : Tensor();
   };
-  const std::optional<Tensor> scale = operand_of(kMul), zero = operand_of(kSub);
-  if (!scale || !zero || !step_back(kCopy)) return {};
-  const bool are_bytes = *scale && kByteDTypes.contains(matrix.dtype());
-  if (!are_bytes && (*scale || *zero || !is_half(matrix.dtype()))) return {};
+  const Tensor scale = operand_of(kMul), zero = operand_of(kSub);
+  if (!is_by_output || !step_back(kCopy)) return {};
+  const bool are_bytes = scale && kByteDTypes.contains(matrix.dtype());
+  if (!are_bytes && (scale || zero || !is_half(matrix.dtype()))) return {};
 
   const Tensor rows = outputs_axis == -1 ? swapped(matrix) : matrix;
-  if (are_bytes) return {times_bytes(x, rows, *zero, *scale)};
+  if (are_bytes) return {times_bytes(x, rows, zero, scale)};
   const BlockType type{rows.dtype() == DType::kFloat16 ? BlockFormat::kFloat16 : BlockFormat::kBFloat16};
   return {block_linear(x, flatten(as_bytes(contiguous(rows)), 1), type, /*rounds_input=*/false)};
 }
