@@ -21,7 +21,8 @@ def checked(text, feeds, **weights):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    expected = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, feeds)
+    exact = {"disabled_optimizers": ["NoopElimination"]}  # It would keep the sign of -0 + 0.
+    expected = onnxruntime.InferenceSession(proto.SerializeToString(), options, **exact).run(None, feeds)
     before = {name: x.copy() for name, x in feeds.items()}
     for optimize in (False, True):
         model = ebb.load(proto.SerializeToString(), optimize=optimize, threads=1)
@@ -113,3 +114,31 @@ def test_values_that_swap_places_are_still_carried():
             => (bool more, float[3] a2, float[3] c2) {
           more = Identity(go) a2 = Identity(c) c2 = Identity(a) }>(count, , p, q) }"""
     assert calls(checked(text, {"count": np.array(3), "p": normal(3), "q": normal(3)}), "copy") >= 6
+
+
+@pytest.mark.parametrize("product", ["MatMul(row, w)", "Gemm(row, w, b)", "Gemm<transB=1>(row, w, b)"])
+@pytest.mark.parametrize(("counter", "axis"), [("i", 0), ("t", 1), ("i", 2)])
+def test_a_series_is_multiplied_for_all_steps_at_once(product, counter, axis):
+    text = f"""g(int64 count, int64 start, float[8,8,8] x, float[8,8] h) => (float[8,8] y) {{
+        y, last = Loop<body=b(int64 i, bool go, float[8,8] a, int64 t)
+            => (bool more, float[8,8] a2, int64 t2) {{
+          more = Identity(go) one = Constant<value_int=1>() t2 = Sub(t, one)
+          row = Gather<axis={axis}>(x, {counter}) p = {product} q = Add(p, a) a2 = Tanh(q)
+        }}>(count, , h, start) }}"""
+    feeds = {"count": np.array(7), "start": np.array(3), "x": normal(8, 8, 8), "h": normal(8, 8)}
+    rows = checked(text, feeds, w=normal(8, 8), b=normal(8))
+    assert calls(rows, "fused_linear") == (7 if axis == 2 else 1)
+
+
+@pytest.mark.parametrize("added", [0, 1])
+def test_a_value_carried_by_adding_zero_is_multiplied_once(added):
+    text = """g(int64 count, float[n,8] x, float[n,8] h) => (float[n,8] y, float[n,8] z) {
+        y, z = Loop<body=b(int64 i, bool go, float[n,8] a, float[n,8] s)
+            => (bool more, float[n,8] a2, float[n,8] s2) {
+          more = Identity(go) wide = Unsqueeze(s, first) sum = Add(wide, added) s2 = Squeeze(sum, first)
+          p = MatMul(s, w) inverse = Reciprocal(s) sign = Sign(inverse) q = Sum(p, a, sign) a2 = Tanh(q)
+        }>(count, , h, x) }"""
+    feeds = {"count": np.array(5), "x": normal(3, 8), "h": normal(3, 8)}
+    feeds["x"][0, 0] = -0.0
+    rows = checked(text, feeds, w=normal(8, 8), first=np.array([0]), added=np.float32([added]))
+    assert calls(rows, "fused_linear") == (5 if added else 1)

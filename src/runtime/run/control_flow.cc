@@ -54,11 +54,10 @@ Tensor no_iterations(const Type& type, const Bindings& outer) {
 
 // Does for the captures, before the first iteration, what each would otherwise do again.
 void prepare_captures(Tensors& state, const ControlAttrs& control) {
-  const std::span captures = std::span(state).subspan(1 + control.carried);
   if (!control.bodies[0]->program) return;
   for (Tensor& x : std::span(state).subspan(1)) x = contiguous(x);
   if (control.bodies.size() == 1) return;
-  const Tensors hoisted = run_body(*control.bodies[1], {captures.data(), captures.size()}, control);
+  const Tensors hoisted = run_body(*control.bodies[1], {state.data() + 1, state.size() - 1}, control);
   state.insert(state.end(), hoisted.begin(), hoisted.end());
 }
 
@@ -297,6 +296,7 @@ void optimize_loop(Node& node) {
   Graph& body = attrs.bodies[0]->graph;
   remove_dead_code(body);
   simplify_views(body);
+  multiply_series_at_once(body, attrs.carried);
   if (std::optional<Graph> prologue = hoist_invariants(body, attrs.carried, attrs.outer))
     attrs.bodies.push_back(std::make_shared<Subgraph>(std::move(*prologue)));
   attrs.updates = split_off_updates(body, attrs.carried, attrs.outer);

@@ -5,11 +5,13 @@
 
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/elementwise/binary.h"
 #include "ops/execute.h"
 #include "ops/indexing/indexing.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
+#include "ops/products/products.h"
 
 namespace ebb {
 namespace {
@@ -24,6 +26,20 @@ bool has_only_symbols(const Attributes& attrs, const Bindings& known) {
 bool is_worth_hoisting(const Node& node) {
   return !node.op->view &&
          std::ranges::any_of(node.inputs, [](const Tensor& x) { return x && !is_constant(x); });
+}
+
+bool is_product(const Node& node) { return node.is(kMatmul) || node.is(kLinear); }
+
+// Whether `next` is `now` plus zero, which is how Paddle's exporter copies. That changes the sign of a zero,
+// so only a product, whose sums start from zero, may take the value for unchanged.
+bool is_copied_by_adding_zero(const Tensor& now, const Tensor& next) {
+  const auto source = [](Tensor x) {
+    while (const Tensor before = argument_of(x, kReshape)) x = before;
+    return x;
+  };
+  const Node* sum = produced_by(source(next), kAdd);
+  return sum && scalar_value(sum->inputs[1]) == 0 && same_value(source(sum->inputs[0]), now) &&
+         next.shape() == now.shape();
 }
 
 // The input of a reshape, if nothing else reads its result.
@@ -59,6 +75,27 @@ std::set<std::string> symbols_read(const Graph& graph) {
 
 }  // namespace
 
+void multiply_series_at_once(Graph& body, size_t carried) {
+  const auto is_among = [&](const Tensor& x, size_t begin, size_t end) {
+    return std::any_of(&body.inputs[0] + begin, &body.inputs[0] + end,
+                       [&](const auto& input) { return same_value(input.second, x); });
+  };
+  rewrite(body, [&](const Node& node) -> Tensors {
+    const Node* step = is_product(node) ? produced_by(node.inputs[0], kIndexSelect) : nullptr;
+    if (!step || node.inputs[1].rank() != 2) return {};
+    const Tensor &series = step->inputs[0], &counter = step->inputs[1];
+    const auto is_fixed = [](const Tensor& x) { return !x || is_constant(x); };
+    if (axis_of(step->attrs) >= series.rank() - 1 || counter.rank() != 0 ||
+        !is_among(counter, 0, 1 + carried) || !is_among(series, 1 + carried, body.inputs.size()) ||
+        !std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_fixed)) {
+      return {};
+    }
+    Tensors operands = node.inputs;
+    operands[0] = series;
+    return {apply(kIndexSelect, {apply(*node.op, operands, node.attrs), counter}, step->attrs)};
+  });
+}
+
 std::optional<Graph> hoist_invariants(Graph& body, size_t carried, const Bindings& outer) {
   Tracer body_tracer(body);
   Graph prologue;
@@ -67,11 +104,16 @@ std::optional<Graph> hoist_invariants(Graph& body, size_t carried, const Binding
   Tensors results;
   {
     Tracer tracer(prologue);
-    for (const auto& [name, x] : std::span(body.inputs).subspan(1 + carried))
-      invariants[value_of(x)] = tracer.add_input(name, type_of(x));
-    const auto is_invariant = [&](const Tensor& x) {
-      return !x || is_constant(x) || invariants.contains(value_of(x));
-    };
+    std::unordered_map<const Value*, Tensor> copied;  // Carried values that are invariant for products.
+    for (size_t i = 1; i < body.inputs.size(); ++i) {
+      const auto& [name, x] = body.inputs[i];
+      const Tensor first = tracer.add_input(name, type_of(x));
+      if (i > carried) {
+        invariants[value_of(x)] = first;
+      } else if (is_copied_by_adding_zero(x, body.outputs[i].second)) {
+        copied[value_of(x)] = first;
+      }
+    }
     const auto hand_over = [&](Tensor x) {
       while (producer(x) && producer(x)->op->view) x = producer(x)->inputs[0];
       if (!producer(x) || !invariants.contains(value_of(x)) || !is_worth_hoisting(*producer(x))) return;
@@ -81,13 +123,19 @@ std::optional<Graph> hoist_invariants(Graph& body, size_t carried, const Binding
     };
     for (const auto& node : body.nodes) {
       if (node->constant) continue;
+      const auto is_invariant = [&](const Tensor& x) {
+        return !x || is_constant(x) || invariants.contains(value_of(x)) ||
+               (is_product(*node) && copied.contains(value_of(x)));
+      };
       if (!node->op->pure || node->op->dynamic || !has_only_symbols(node->attrs, outer) ||
           !std::ranges::all_of(node->inputs, is_invariant)) {
         std::ranges::for_each(node->inputs, hand_over);
         continue;
       }
       Tensors in = node->inputs;
-      for (Tensor& x : in) x = x && !is_constant(x) ? invariants[value_of(x)] : x;
+      for (Tensor& x : in) {
+        if (x && !is_constant(x)) x = (copied.contains(value_of(x)) ? copied : invariants)[value_of(x)];
+      }
       tracer.label_as(*node);
       const Tensors out = apply_all(*node->op, in, node->attrs);
       for (size_t i = 0; i < out.size(); ++i) invariants[value_of(node->outputs[i])] = out[i];

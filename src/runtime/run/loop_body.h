@@ -8,8 +8,13 @@
 // that stay the same in all iterations.
 namespace ebb {
 
-/// Moves the nodes that depend on the captures alone to a graph of their own, which takes the captures. Its
-/// outputs become further inputs of the body. Nothing if no work would be saved.
+/// Where each iteration multiplies one step of a captured series by weights, as a recurrent layer does with
+/// its input, picks that step from the product of the whole series instead. That product can then be hoisted.
+void multiply_series_at_once(Graph& body, size_t carried);
+
+/// Moves the nodes that give the same in all iterations to a graph of their own, which takes the first
+/// carried values and the captures. Its outputs become further inputs of the body. Nothing if no work would
+/// be saved.
 std::optional<Graph> hoist_invariants(Graph& body, size_t carried, const Bindings& outer);
 
 /// The last step of a carried value, which appends to it or scatters into it. A plan would have to copy the
