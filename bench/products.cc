@@ -137,7 +137,7 @@ void add(const char* name, Form form, std::initializer_list<std::vector<int64_t>
 [[maybe_unused]] const bool kRegistered = [] {
   add("packed", kPacked, {{1024, 1024, 1024}, {4096, 768, 3072}, {64, 256, 761}, {12544, 96, 16}});
   for (const Form form : {kStreamed, kPaired}) {
-    if (form == kPaired && !pairing_pays(384, 384)) continue;
+    if (form == kPaired && !pairing_pays(128, 384, 384)) continue;
     add(form == kPaired ? "paired" : "streamed", form,
         {{1, 3072, 768},
          {16, 384, 384},

@@ -182,9 +182,10 @@ Tensors pack_weights(const Node& node, const LoadOptions& options, const LikelyR
   if (!node.is(kFusedLinear)) return {};
   FusedLinear linear = FusedLinear::of(node.inputs, node.attrs);
   if (linear.attrs.packing != Packing::kNone) return {};
-  linear.attrs.packing = packing_for(linear.attrs.depth, linear.attrs.columns, options);
+  const int64_t likely_rows = rows.of(linear.x.shape());
+  linear.attrs.packing = packing_for(likely_rows, linear.attrs.depth, linear.attrs.columns, options);
   if (linear.attrs.packing == Packing::kPanels && options.winograd &&
-      kernels::splitting_pays(rows.of(linear.x.shape()), linear.attrs.depth, linear.attrs.columns))
+      kernels::splitting_pays(likely_rows, linear.attrs.depth, linear.attrs.columns))
     linear.attrs.packing = Packing::kSplit;
   if (linear.attrs.packing == Packing::kNone) {
     linear.matrix = column_major(linear.matrix);
@@ -196,10 +197,11 @@ Tensors pack_weights(const Node& node, const LoadOptions& options, const LikelyR
 
 }  // namespace
 
-Packing packing_for(int64_t depth, int64_t columns, const LoadOptions& options) {
+Packing packing_for(int64_t rows, int64_t depth, int64_t columns, const LoadOptions& options) {
   if (columns <= 2) return Packing::kNone;  // Padded to a vector, the weights would be mostly zeros.
   if (options.precision == Precision::kBFloat16) return Packing::kBFloat16;
-  return options.winograd && kernels::pairing_pays(depth, columns) ? Packing::kPaired : Packing::kPanels;
+  return options.winograd && kernels::pairing_pays(rows, depth, columns) ? Packing::kPaired
+                                                                         : Packing::kPanels;
 }
 
 void fuse_linear(Graph& graph, const LoadOptions& options) {

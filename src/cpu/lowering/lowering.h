@@ -37,8 +37,8 @@ void fuse_separable_convolutions(Graph& graph);
 /// them.
 void fuse_linear(Graph& graph, const LoadOptions& options);
 
-/// How `fuse_linear` holds a matrix of these sizes.
-kernels::Packing packing_for(int64_t depth, int64_t columns, const LoadOptions& options);
+/// How `fuse_linear` holds the matrix of a product that is likely to have these sizes.
+kernels::Packing packing_for(int64_t rows, int64_t depth, int64_t columns, const LoadOptions& options);
 
 /// A step of `fuse_linear`: has lookups read a table from the packed matrix of a product that shares it.
 void tie_tables(Graph& graph, const LoadOptions& options);

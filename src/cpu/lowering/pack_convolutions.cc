@@ -32,6 +32,8 @@ constexpr double kTransform = 6;
 constexpr double kGrowth = 4;
 /// With fewer channels, vectors are not filled and the transforms dominate.
 constexpr int64_t kMinChannels = 16;
+/// The taps that fill the widest vector.
+constexpr int64_t kLongFilter = 16;
 /// With fewer channels in a group, rounding the windows to bfloat16 takes longer than it saves.
 constexpr int64_t kMinRoundedChannels = 32;
 /// The time to round one element of a window.
@@ -78,6 +80,10 @@ double estimate(Method method, const kernels::Convolution& c) {
 Method choose_method(const ConvolutionAttrs& attrs, const Ints& weight, const Shape& y,
                      const LoadOptions& options) {
   const int64_t members = weight[1];
+  // A lone channel would fill one lane. In a long filter the direct method gives the lanes to the taps.
+  if (weight[0] == 1 && members == 1 && !attrs.transposed && attrs.window.dilations.back() == 1 &&
+      weight.back() >= kLongFilter)
+    return Method::kDirect;
   if (kernels::suits_depthwise(members, weight[0] / attrs.groups) &&
       (members == 1 || (!attrs.transposed && attrs.groups > 1)))
     return Method::kDepthwise;
@@ -107,11 +113,12 @@ Method choose_method(const ConvolutionAttrs& attrs, const Ints& weight, const Sh
 bool suits_pairs(const Tensor& x, const PackedConvolutionAttrs& attrs) {
   const ConvolutionAttrs& convolution = attrs.convolution;
   const int64_t outputs = attrs.weight[0], inputs = attrs.weight[1];
+  const int64_t pixels = product(likely_sizes(x.shape(), std::max<int64_t>(inputs, 1)), 2, x.rank());
   return !convolution.transposed && convolution.groups == 1 &&
          convolution.window == Window::plain(convolution.window.axes()) &&
          std::all_of(attrs.weight.begin() + 2, attrs.weight.end(), [](int64_t taps) { return taps == 1; }) &&
-         inputs * outputs > costs::kMostSeparableFilterFloats && kernels::pairing_pays(inputs, outputs) &&
-         !produced_by(x, kRelu) && !produced_by(x, kClamp);
+         inputs * outputs > costs::kMostSeparableFilterFloats &&
+         kernels::pairing_pays(pixels, inputs, outputs) && !produced_by(x, kRelu) && !produced_by(x, kClamp);
 }
 
 Tensors pack(const Node& node, const LoadOptions& options) {

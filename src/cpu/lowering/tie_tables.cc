@@ -82,7 +82,7 @@ void tie_tables(Graph& graph, const LoadOptions& options) {
   for (const auto& node : graph.nodes) {
     if (!node->is(kFusedLinear)) continue;
     FusedLinearAttrs attrs = node->attrs.as<FusedLinearAttrs>();
-    attrs.packing = packing_for(attrs.depth, attrs.columns, options);
+    attrs.packing = packing_for(/*rows=*/1, attrs.depth, attrs.columns, options);
     // A lookup must not see rounded weights.
     if (attrs.packing != Packing::kPanels && attrs.packing != Packing::kPaired) continue;
     Origin origin = origin_of(node->inputs[FusedLinear::kMatrix]);

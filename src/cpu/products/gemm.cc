@@ -118,8 +118,12 @@ const MicroKernel& kernel_for(Packing packing) {
   return micro_kernel(kByPacking[static_cast<int>(packing)]);
 }
 
-bool pairing_pays(int64_t depth, int64_t columns) {
-  return paired_kernel() && has_separate_adders() && depth >= costs::kLeastPairedDepth &&
+bool pairing_pays(int64_t rows, int64_t depth, int64_t columns) {
+  // With AVX2 only full tiles gain: a short one waits for its sums.
+  constexpr int64_t kLeastAvx2Rows = 20;
+  const bool fills_tiles =
+      active_isa() == Isa::kAvx512 || (active_isa() == Isa::kAvx2 && rows >= kLeastAvx2Rows);
+  return fills_tiles && has_separate_adders() && depth >= costs::kLeastPairedDepth &&
          columns >= costs::kLeastPairedColumns;
 }
 

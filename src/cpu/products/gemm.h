@@ -21,8 +21,8 @@ enum class Packing : uint8_t {
 
 const MicroKernel& kernel_for(Packing packing);
 
-/// Whether this CPU gains by kPaired, on weights of these sizes. It works on any.
-bool pairing_pays(int64_t depth, int64_t columns);
+/// Whether this CPU gains by kPaired, on a product of these sizes. It works on any.
+bool pairing_pays(int64_t rows, int64_t depth, int64_t columns);
 /// The multiply-adds that kPaired avoids in each sum, if the values allow.
 int64_t steps_saved_by_pairs(int64_t depth);
 /// Whether kSplit is available, and gains on a product of these sizes.

@@ -112,3 +112,11 @@ def test_dynamically_quantised_convolutions_stay_channels_last():
     ]
     weights = {"w": random.integers(50, 80, (20, 16, 3), "u1"), "w_zero": np.uint8(64), "eps": np.float32(1)}
     assert "moments" in compared(nodes, {"x": random.standard_normal((3, 16, 40), "f4")}, weights)
+
+
+@pytest.mark.parametrize(("taps", "stride"), [(16, 1), (257, 2), (700, 3)])
+def test_a_long_filter_on_one_channel(taps, stride):
+    normal = np.random.default_rng(0).standard_normal
+    node = make_node("Conv", ["x", "w", "b"], ["y"], strides=[stride], pads=[5, 9])
+    weights = {"w": normal((1, 1, taps), "f4") / 20, "b": normal(1, "f4")}
+    compared([node], {"x": normal((2, 1, 1000), "f4")}, weights)

@@ -219,7 +219,8 @@ void multiply_paired_tile(const PanelProduct& p, const float* prepared, int64_t 
   int64_t left = p.depth;
   for (; left >= kRoundSteps; left -= kRoundSteps, a += kRoundSteps, b += kRoundSteps * kStride) {
     prefetcher.advance();
-    if constexpr (kRows < kPairedRows) prefetcher.advance();  // A short tile is usually one of few.
+    // Of eight rows, a short tile is usually the only one.
+    if constexpr (!kTakesTurns && kRows < kPairedRows) prefetcher.advance();
     if constexpr (kTakesTurns) {
       add_round_in_turns(tile, a, b);
     } else {
