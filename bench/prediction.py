@@ -22,7 +22,7 @@ def main() -> None:
     files += [
         (f"{case.name} int8", case, reduced_precision.quantized(case)) for case in reduced_precision.CASES
     ]
-    files += [(case.name, case, case.path) for case in published.FILES]
+    files += [(case.name, case, case.path) for case in published.FILES + published.HELD_OUT]
     for name, case, path in files:
         model, feeds = ebb.load(path, threads=options.threads), case.feeds()
         predicted = model.cost({name: x.shape for name, x in feeds.items()})["predicted_seconds"]

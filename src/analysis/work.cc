@@ -2,11 +2,17 @@
 
 #include "cpu/convolution/byte_convolution.h"
 #include "cpu/convolution/packed_convolution.h"
+#include "cpu/convolution/winograd_filter.h"
+#include "cpu/costs.h"
 #include "cpu/products/gated_linear.h"
 #include "cpu/products/integer_linear.h"
 #include "cpu/products/micro/micro_kernel.h"
+#include "cpu/products/micro/narrow_sums.h"
+#include "cpu/sequence/recurrent_op.h"
 #include "ops/movement/copy.h"
+#include "ops/products/attention.h"
 #include "ops/products/integer_products.h"
+#include "ops/products/span_attention.h"
 
 namespace ebb {
 namespace {
@@ -75,18 +81,56 @@ double share_left_by_zeros(const Step& step) {
   return before && before->activation.kind == kernels::Activation::kRelu ? 0.75 : 1;
 }
 
-// Without a dot instruction, the pace of bytes depends on weights that are not read yet. Dynamic quantisers
-// usually leave them small enough for narrow sums, and static ones do not.
+// A loaded matrix tells by its first panel. Other weights are guessed at: dynamic quantisers usually leave
+// them small enough, and static ones do not.
+bool takes_narrow_sums(const Node& node, const kernels::MicroKernel& kernel) {
+  const auto* linear = node.attrs.find<FusedLinearAttrs>();
+  const Value* matrix = value_of(node.inputs[FusedLinear::kMatrix]);
+  if (linear && matrix && matrix->weight && matrix->weight.numel() > 0) {
+    return kernels::suits_narrow_sums(
+        {.depth = linear->depth, .b = matrix->weight.bytes(), .b_stride = kernel.panel_width});
+  }
+  const Node* source = producer(node.inputs[0]);
+  while (source && source->op->view) source = producer(source->inputs[0]);
+  const auto* convolution = node.attrs.find<IntegerConvolutionAttrs>();
+  return source && source->is(kQuantizeDynamically) &&
+         (!convolution || convolution->method == kernels::ConvolutionMethod::kDirect);
+}
+
+// Without a dot instruction, the pace of bytes is that of narrow sums, which not all weights allow.
 double slowdown_by_widening(const Step& step) {
   constexpr double kWidenedSpeedup = 1.5;
   const kernels::MicroKernel* kernel = pacing_kernel(*step.op, step.attrs);
   if (!kernel || kernel != kernels::widened_bytes_kernel() || !step.node) return 1;
-  const Node* source = producer(step.node->inputs[0]);
-  while (source && source->op->view) source = producer(source->inputs[0]);
-  const auto* convolution = step.attrs.find<IntegerConvolutionAttrs>();
-  const bool is_narrow = source && source->is(kQuantizeDynamically) &&
-                         (!convolution || convolution->method == kernels::ConvolutionMethod::kDirect);
-  return is_narrow ? 1 : kernel->speedup / kWidenedSpeedup;
+  return takes_narrow_sums(*step.node, *kernel) ? 1 : kernel->speedup / kWidenedSpeedup;
+}
+
+double slowdown_of_convolution(const PackedConvolutionAttrs& attrs) {
+  const int64_t outputs =
+      attrs.convolution.transposed ? attrs.weight[1] : attrs.weight[0] / attrs.convolution.groups;
+  // The fewer the channels, the more of the time goes to transforms.
+  if (kernels::winograd_tile(attrs.method) > 0)
+    return 1 + 8 / static_cast<double>(std::min(outputs, attrs.weight[1]));
+  if (attrs.method != kernels::ConvolutionMethod::kDirect || outputs == 0) return 1;
+  if (outputs <= costs::kFewOutputChannels) return 3.5;  // Each sum is added up across its lanes.
+  // Lanes without a column are idle, and a tile of one vector waits for its loads.
+  const int64_t lanes = kernels::panel_lanes();
+  return static_cast<double>(round_up(outputs, lanes)) / static_cast<double>(outputs) *
+         (outputs <= lanes ? 1.3 : 1);
+}
+
+// How many times as long as a large product's the step's arithmetic takes, for its shape.
+double slowdown_by_shape(const Step& step) {
+  if (const auto* own = step.attrs.find<PackedConvolutionAttrs>()) return slowdown_of_convolution(*own);
+  if (const auto* own = step.attrs.find<IntegerConvolutionAttrs>())
+    return own->method == kernels::ConvolutionMethod::kDepthwise ? 1.8 : 1;
+  const auto size = [&](int64_t axis) {
+    return static_cast<double>(std::max<int64_t>(step.call().in[0].size(axis), 1));
+  };
+  // The softmax takes as long as so many elements of a head.
+  if (step.op == &kAttention || step.op == &kSpanAttention) return 1 + 10 / size(-1);
+  // Each step reads all the weights again, for only as many rows as the batch has.
+  return step.op == &kPackedRecurrent ? 1 + 1.8 / size(1) : 1;
 }
 
 // A cost rule counts a fused activation as one operation, but those with an exponential take far longer.
@@ -155,8 +199,9 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   for (const Step& step : plan.steps) {
     const Cost cost = cost_of(step);
     setting.working_set += works.emplace_back(*step.op, step.attrs, cost).weight_bytes;
-    works.back().flops =
-        works.back().flops * share_left_by_zeros(step) * slowdown_by_widening(step) + activation_flops(step);
+    works.back().flops = works.back().flops * share_left_by_zeros(step) * slowdown_by_widening(step) *
+                             slowdown_by_shape(step) +
+                         activation_flops(step);
     if (step.op == &kCopy && !(step.node && step.node->is(kCopy))) copied += cost.bytes_written;
   }
   report.copied_bytes = copied.value();
