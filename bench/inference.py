@@ -61,19 +61,23 @@ def distance(found: Any, expected: Any) -> float:
 
 
 def measure(case: Case, threads: int, peers: list[str], seconds: float, rounds: int) -> dict[str, float]:
-    """Seconds per run, by engine. An engine that disagrees with Ebb ends the benchmark."""
+    """Seconds per run, by engine: infinite if it refuses the file. One that disagrees ends the benchmark."""
     feeds = case.feeds()
     shapes = {name: list(array.shape) for name, array in feeds.items()}
     loaders: dict[str, Callable[[Path, int], Run]] = {
-        "ebb": load_ebb,
         "onnxruntime": load_onnxruntime,
         "openvino": partial(load_openvino, shapes=shapes),
     }
-    runs = {engine: loaders[engine](case.path, threads) for engine in ["ebb", *peers]}
+    runs = {"ebb": load_ebb(case.path, threads)}
+    for peer in peers:
+        try:
+            runs[peer] = loaders[peer](case.path, threads)
+        except RuntimeError as refusal:
+            print(f"{case.name}: {peer} cannot load it: {str(refusal).splitlines()[0]}")
     ours, *_ = runs["ebb"](feeds).values()
     tolerance = getattr(case, "tolerance", 1e-4)
     if peers and tolerance < math.inf:
-        answers = {peer: runs[peer](feeds)[0] for peer in peers}
+        answers = {peer: runs[peer](feeds)[0] for peer in peers if peer in runs}
         for peer, theirs in answers.items():
             error = distance(ours, theirs)
             if error < tolerance:
@@ -82,7 +86,8 @@ def measure(case: Case, threads: int, peers: list[str], seconds: float, rounds: 
             if not distance(answers.get("onnxruntime", theirs), theirs) >= tolerance:
                 sys.exit(f"{case.name}: Ebb differs from {peer} by {error:.1e}")
             print(f"{case.name}: {peer} differs from Ebb by {error:.1e}, and from ONNX Runtime too")
-    return interleave({engine: partial(run, feeds) for engine, run in runs.items()}, seconds, rounds)
+    calls = {engine: partial(run, feeds) for engine, run in runs.items()}
+    return dict.fromkeys(peers, math.inf) | interleave(calls, seconds, rounds)
 
 
 def core_flops_per_second() -> float:
@@ -187,7 +192,7 @@ def compare(suite: Sequence[Case], held_out: Sequence[Case], description: str | 
             {
                 "model": model,
                 "threads": threads,
-                "seconds": {key: times[key] for key in times if not math.isnan(times[key])},
+                "seconds": {key: times[key] for key in times if math.isfinite(times[key])},
             }
             for (model, threads), times in results.items()
         ]
