@@ -82,10 +82,13 @@ def measure(case: Case, threads: int, peers: list[str], seconds: float, rounds: 
             error = distance(ours, theirs)
             if error < tolerance:
                 continue
-            # On AVX2, OpenVINO can be as far from ONNX Runtime as from Ebb.
-            if not distance(answers.get("onnxruntime", theirs), theirs) >= tolerance:
+            # ONNX Runtime is the reference, and on AVX2 OpenVINO can be about as far from it.
+            if peer == "onnxruntime" or "onnxruntime" not in answers:
                 sys.exit(f"{case.name}: Ebb differs from {peer} by {error:.1e}")
-            print(f"{case.name}: {peer} differs from Ebb by {error:.1e}, and from ONNX Runtime too")
+            apart = distance(answers["onnxruntime"], theirs)
+            print(
+                f"{case.name}: {peer} differs from Ebb by {error:.1e}, and from ONNX Runtime by {apart:.1e}"
+            )
     calls = {engine: partial(run, feeds) for engine, run in runs.items()}
     return dict.fromkeys(peers, math.inf) | interleave(calls, seconds, rounds)
 
