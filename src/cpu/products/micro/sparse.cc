@@ -43,7 +43,8 @@ HWY_INLINE uint64_t nonzero_bits(const float* a, int64_t count) {
   const auto add = [&](int64_t k, auto at) EBB_LAMBDA {
     std::array<uint8_t, 8> bytes{};
     hn::StoreMaskBits(D(), hn::Not(at.load(a + k) == hn::Zero(D())), bytes.data());
-    bits |= std::bit_cast<uint64_t>(bytes) << k;
+    // Reading more bytes than were written would wait for the store to reach the cache.
+    for (int64_t i = 0; i < kLanes / 8; ++i) bits |= uint64_t{bytes[i]} << (k + 8 * i);
   };
   if (count == 64) {
     EBB_UNROLLED for (int64_t k = 0; k < 64; k += kLanes) add(k, lanes::Whole());
