@@ -67,7 +67,7 @@ double usual_efficiency(const Cost& cost, const kernels::MicroKernel* kernel) {
   if (cost.macs == 0) return 0.2;
   // Only this one is an estimate. AMX, whose registers `enter` configures, waits for loads and epilogues.
   if (kernel && kernel->enter) return 0.55;
-  return cost.flops_saved == 0 ? 0.9 : 0.72;  // Skipped multiplications are paid for with additions.
+  return cost.flops_saved == 0 ? 0.9 : 0.75;  // Skipped multiplications are paid for with additions.
 }
 
 // After a ReLU about half of an image is zero. Direct convolution skips zeros, at some cost for finding them.
