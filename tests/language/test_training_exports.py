@@ -3,7 +3,7 @@
 import copy
 import json
 import shutil
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import onnx
@@ -29,6 +29,16 @@ from examples.text_generation.export import export
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IDS = next(labelled_chats())[0]
+OTHER_MODELS = {
+    "bloom": partial(transformers.BloomConfig, n_layer=2, n_head=4),
+    "wide-head": partial(
+        transformers.LlamaConfig,
+        head_dim=260,
+        num_attention_heads=1,
+        num_hidden_layers=1,
+        intermediate_size=64,
+    ),
+}
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +46,11 @@ def exports(saved_decoder, tmp_path_factory):
     @cache
     def save(name):
         folder = tmp_path_factory.mktemp(name)
-        if name == "bloom":
+        if name in OTHER_MODELS:
             torch.manual_seed(0)
-            sizes = {"hidden_size": 48, "n_layer": 2, "n_head": 4, "initializer_range": 0.1}
-            config = transformers.BloomConfig(vocab_size=VOCABULARY, **sizes, max_position_embeddings=256)
-            model = transformers.BloomForCausalLM(config).eval()
+            sizes = {"vocab_size": VOCABULARY, "hidden_size": 48, "max_position_embeddings": 256}
+            config = OTHER_MODELS[name](**sizes, initializer_range=0.1)
+            model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager").eval()
             model.save_pretrained(source := folder / "source")
         else:
             model, source = saved_decoder(name)
@@ -184,6 +194,14 @@ def test_dynamic_quantisation_trains_as_its_weights_do(cli, job, exported, optio
     assert bytes_saved_for_a_weight(cli, folder, as_floats, model) > 2.6
 
 
+def test_bytes_of_a_head_too_wide_for_one_exact_product(cli, job, exported, tmp_path):
+    model, folder, file = exported("wide-head")
+    layers = linear_nodes(file)
+    quantization.quantize_dynamic(file, file, extra_options={"MatMulConstBOnly": False})
+    take_quantized_weights(model, layers, file)
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
+
+
 class FirstChat(quantization.CalibrationDataReader):
     def __init__(self, file):
         ids = np.array([IDS])
@@ -233,6 +251,20 @@ def test_static_quantisation_trains_within_its_ranges(cli, job, exported, form, 
     assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
     assert_generates_as_in_peft(model, folder, tmp_path / "out", 0.1)
     assert bytes_saved_for_a_weight(cli, folder, as_floats, model) > 2.6
+
+
+def test_static_quantisation_of_the_cache_too(cli, job, exported, tmp_path):
+    """The two formats round the same values, but only QOperator concatenates the cache as bytes."""
+    _, folder, file = exported("llama-biases")
+    floats, losses = onnx.load(file), []
+    for form in (quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator):
+        onnx.save(floats, file)
+        quantization.quantize_static(
+            file, file, FirstChat(file), form, op_types_to_quantize=["MatMul", "Concat"]
+        )
+        losses.append(losses_of(cli(*job(folder, "--lora", 4, "--lr", 0.02, "--steps", 3, output=str(form)))))
+    np.testing.assert_allclose(*losses, rtol=1e-4)
+    assert losses[1][-1] < losses[1][0] - 0.5
 
 
 def test_halves_stay_halves(cli, job, exported, tmp_path):

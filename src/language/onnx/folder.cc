@@ -141,8 +141,7 @@ std::optional<CachedStep> onnx_folder_step(const std::string& folder, const Lang
   }
   fail(
       "its ONNX graph takes exactly one new token, and its attention has a bias or another form that cannot "
-      "be "
-      "rewritten for more. To train it, export it with an open length");
+      "be rewritten for more. To train it, export it with an open length");
 }
 
 }  // namespace ebb::language

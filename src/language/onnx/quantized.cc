@@ -11,6 +11,7 @@
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/bit_cast.h"
 #include "ops/elementwise/unary.h"
+#include "ops/movement/concat.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
 #include "ops/products/blocks.h"
@@ -98,6 +99,16 @@ Tensor before_rounding(const Tensor& integers, bool saturates) {
   if (!node || node->constant || node->inputs.empty()) return {};
   const Tensor& x = node->inputs[0];
   if (node->is(kQuantizeDynamically)) return value_of(integers)->index == 0 ? x : Tensor();
+  // The cache is concatenated as bytes, and the importer adds up a long integer product in pieces.
+  if (node->is(kConcat) || node->is(kAdd)) {
+    Tensors parts;
+    for (const Tensor& part : node->inputs) {
+      const Tensor real = before_rounding(part, saturates);
+      if (!real) return {};
+      parts.push_back(to(real, DType::kFloat32));
+    }
+    return apply(*node->op, parts, node->attrs);
+  }
   if (is_integer(x.dtype())) {
     const bool is_view = node->op->view && node->inputs.size() == 1 && node->outputs.size() == 1;
     if (!is_view && !node->is(kCopy) && !node->is(kIntegerMatmul)) return {};

@@ -95,7 +95,7 @@ class LossTracer {
     const Tensors out = apply_all(*node.op, in, node.attrs);
     const bool is_reached = std::ranges::any_of(in, [](const Tensor& x) { return x && x.requires_grad(); });
     require(!is_reached || !is_integer(out[0].dtype()),
-            "it rounds activations to integers, which have no gradient");
+            "it rounds activations to integers, which have no gradient; train the float export instead");
     return out;
   }
 
