@@ -7,7 +7,7 @@
 
 namespace ebb::train {
 
-/// The size of a batch. Only one of sequences has more than rows.
+/// The size of a batch. `length` and `tokens` are zero unless its rows are sequences.
 struct BatchSize {
   int64_t rows;
   int64_t length = 0;

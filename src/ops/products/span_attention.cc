@@ -55,7 +55,8 @@ Types span_attention_backward_shape(Operands in, const Attributes& attrs) {
   return types;
 }
 
-// As if every query saw a whole sequence. So many products run over the depth of the query and of the value.
+// As if every query saw a whole sequence. The parameters count the products over the query's depth, and those
+// over the value's.
 template <int kDepths, int kValueDepths>
 Cost span_attention_cost(const Usage& usage) {
   const Tensor& query = usage.in[AttentionAttrs::kQuery];

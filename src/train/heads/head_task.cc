@@ -23,9 +23,9 @@ constexpr int64_t kMostTokens = 1024;
 constexpr int64_t kMostPixels = 8 * 224 * 224;
 // Each part reads all the weights and adds up all their gradients, which takes as long as so many tokens.
 constexpr int64_t kTokensPerPart = 48;
-// Padding that the layers skip is still embedded and pooled. So a part has at most so many tokens with its
-// padding, and so many tokens of padding take as long as one that is computed.
+// Padding that the layers skip is still embedded and pooled. So a part's padded size is limited too.
 constexpr int64_t kMostPaddedTokens = 2 * kMostTokens;
+// The tokens of such padding that take as long as one token that is computed.
 constexpr int64_t kPaddingPerToken = 16;
 
 /// The model with its new head, in files that are held open but have no name once they have been parsed. So a

@@ -139,8 +139,8 @@ class PanelSurvey {
 
   bool may_saturate_ = false;
   int64_t quads_ = 0;
-  int32_t energies_[kRunLengths][2] =
-      {};  ///< Of the runs that have begun, without the shorter ones that have.
+  /// For each length, the current run's energy in both lanes. A finished run adds to the next length's.
+  int32_t energies_[kRunLengths][2] = {};
   int32_t largest_[kRunLengths] = {1, 1, 1};
 };
 

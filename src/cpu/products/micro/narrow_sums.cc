@@ -112,8 +112,8 @@ HWY_INLINE void add_byte_products(NarrowSums& sum, V16 unsigned_bytes, V16 signe
   sum = result;
 }
 
-/// At each multiple of the shortest run, and at the end, a row of what the zero point of A has added to the
-/// lanes so far.
+/// Writes running totals of A's zero point times the panel: a row at each multiple of the shortest run, and
+/// one at the end. The difference of two rows is what the zero point adds to the run between them.
 void sum_zero_point(const PanelProduct& p, int32_t* rows) {
   const V16 zero_points = hn::Set(D16(), static_cast<int16_t>(p.bytes.zero_point * 0x101));
   const auto* const b = static_cast<const int32_t*>(p.b);

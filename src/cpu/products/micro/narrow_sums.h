@@ -5,10 +5,10 @@
 // Products of bytes as they are, on x86 without a dot instruction. narrow_sums.cc explains the method.
 namespace ebb::kernels {
 
-/// What the method learns of one row of A, for all the panels that it meets.
+/// For each length of run, the largest sum of squares in one row of A. Padded to a vector of four.
 using RowEnergies = std::array<int32_t, 4>;
 
-/// Whether the instruction is exact on this product's panel.
+/// Whether the panel's weights are too small for `vpmaddubsw` to saturate.
 inline bool suits_narrow_sums(const PanelProduct& p) { return panel_notes(p).may_saturate == 0; }
 
 /// For a panel of four vectors that suits. `energies` has room for every row, and is filled unless

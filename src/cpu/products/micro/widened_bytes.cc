@@ -85,8 +85,8 @@ template <bool kWidenedPanel, class Family = WidenedTiles<kWidenedPanel>>
 constexpr ByteTiles kWidenedTiles{kByteTileRoutines<Family>.data(), Family::kRows, Family::kVectors, kLanes,
                                   /*subtracts_pairs=*/true};
 
-/// Rows are widened, or measured for narrow sums, when the first panel needs that. A packed block is their
-/// sums, this, their energies, and the widened rows.
+/// Rows are widened, or measured for narrow sums, when the first panel needs that. A packed block holds,
+/// in order: the rows' sums, this struct, the rows' energies, and the widened rows.
 struct BlockProgress {
   alignas(RowEnergies) bool is_widened = false, is_measured = false;
 };
