@@ -23,7 +23,7 @@ constexpr int kByteTileRows = HWY_TARGET == HWY_AVX3 ? 6 : HWY_TARGET == HWY_AVX
 template <class Dot, int kRows, class Group>
 HWY_INLINE void add_group(Tile<kRows, kBlockVectors>& tile, const RoundedSteps* a, int64_t a_stride, int part,
                           const Group& group) {
-  VI sums[kRows][kBlockVectors];
+  decltype(Dot::start(0)) sums[kRows][kBlockVectors];
   EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
     EBB_UNROLLED for (int v = 0; v < kBlockVectors; ++v) sums[r][v] =
         Dot::start(a[r * a_stride].firsts[part]);
@@ -40,9 +40,7 @@ HWY_INLINE void add_group(Tile<kRows, kBlockVectors>& tile, const RoundedSteps* 
   }
   EBB_UNROLLED for (int v = 0; v < kBlockVectors; ++v) {
     V exact[kRows];
-    EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
-      exact[r] = hn::ConvertTo(D(), Dot::total(sums[r][v], a[r * a_stride].firsts[part]));
-    }
+    EBB_UNROLLED for (int r = 0; r < kRows; ++r) { exact[r] = hn::ConvertTo(D(), Dot::total(sums[r][v])); }
     // Taking a zero off before scaling is still exact, so that weights of zero add nothing.
     if (group.shift() == Shift::kZero) {
       const V zero = group.shift_of(v);

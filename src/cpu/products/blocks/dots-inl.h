@@ -3,9 +3,9 @@
 // A *dot* gives a way to sum a group:
 //
 //     kBias               what it takes from each code. Some instructions need signed bytes.
-//     start(first)        a new sum
+//     start(first)        a new sum, which starts from `first`
 //     add(sum, codes, a)  with codes less kBias
-//     total(sum, first)   `first` plus the products, as int32
+//     total(sum)          as int32
 #if defined(EBB_KERNELS_BLOCK_DOTS_INL_H_) == defined(HWY_TARGET_TOGGLE)
 #ifdef EBB_KERNELS_BLOCK_DOTS_INL_H_
 #undef EBB_KERNELS_BLOCK_DOTS_INL_H_
@@ -13,6 +13,7 @@
 #define EBB_KERNELS_BLOCK_DOTS_INL_H_
 #endif
 
+#include <algorithm>
 #include <type_traits>
 
 #include "cpu/products/blocks/formats-inl.h"
@@ -26,7 +27,7 @@ struct SumsInInt32 {
   static constexpr int kBias = kCodeBias;
 
   static HWY_INLINE VI start(int32_t first) { return hn::Set(DI(), first); }
-  static HWY_INLINE VI total(VI sum, int32_t /*first*/) { return sum; }
+  static HWY_INLINE VI total(VI sum) { return sum; }
 };
 
 #if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3
@@ -70,36 +71,35 @@ HWY_INLINE VI in_register(VI sum) {
   return VI{raw};
 }
 
-/// Sixteen products of a 4-bit code fit an int16, so a group is widened only once.
-struct SmallPairs {
-  static constexpr int kBias = 0;
+/// For codes of up to seven bits. Products stay in int16s for as long as those cannot overflow, which for
+/// four bits is a whole group.
+template <int kBits>
+struct Pairs {
+  static constexpr int kBias = 0, kAddsInInt16 = 1 << (7 - kBits);
+  struct Sum {
+    VI wide, narrow;
+    int adds;  ///< In `narrow`. Once the loops are unrolled, it is a constant.
+  };
 
-  static HWY_INLINE VI start(int32_t /*first*/) { return hn::Zero(DI()); }
-  static HWY_INLINE VI add(VI sum, VU codes, VI a) {
-    return in_register(add_int16s(sum, byte_pairs(codes, a)));
+  static HWY_INLINE Sum start(int32_t first) { return {hn::Set(DI(), first), hn::Zero(DI()), 0}; }
+  static HWY_INLINE Sum add(Sum sum, VU codes, VI a) {
+    if (sum.adds == kAddsInInt16) sum = {in_register(total(sum)), hn::Zero(DI()), 0};
+    return {sum.wide, in_register(add_int16s(sum.narrow, byte_pairs(codes, a))), sum.adds + 1};
   }
-  static HWY_INLINE VI total(VI sum, int32_t first) { return int16_pairs(sum) + hn::Set(DI(), first); }
-};
-
-/// For codes of up to seven bits.
-struct Pairs : SumsInInt32<0> {
-  static HWY_INLINE VI add(VI sum, VU codes, VI a) {
-    return in_register(sum + int16_pairs(byte_pairs(codes, a)));
-  }
+  static HWY_INLINE VI total(Sum sum) { return sum.wide + int16_pairs(sum.narrow); }
 };
 
 /// A pair of 8-bit codes would saturate. So they are made signed, and their signs move to A.
 struct SignedPairs : SumsInInt32<128> {
   static HWY_INLINE VI add(VI sum, VU codes, VI a) {
-    return Pairs::add(sum, magnitudes(codes), with_signs(a, codes));
+    return in_register(sum + int16_pairs(byte_pairs(magnitudes(codes), with_signs(a, codes))));
   }
 };
 
 template <int kBits>
 using InstructionDot = Vnni;
 template <int kBits>
-using WidenedDot =
-    std::conditional_t<(kBits <= 4), SmallPairs, std::conditional_t<(kBits < 8), Pairs, SignedPairs>>;
+using WidenedDot = std::conditional_t<(kBits < 8), Pairs<std::clamp(kBits, 4, 7)>, SignedPairs>;
 
 #elif HWY_TARGET == HWY_NEON
 
