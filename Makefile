@@ -98,7 +98,8 @@ test-sanitizers: ## run the tests under ASan and UBSan, in a build of their own
 	$(MAKE) build BUILD=$(BUILD)-sanitize CMAKE_FLAGS=-DEBB_SANITIZE=address,undefined
 	@tools/pip-install $(VENV) test
 	ctest --test-dir $(BUILD)-sanitize -j $(JOBS) --output-on-failure
-	EBB_BUILD_DIR=$(BUILD)-sanitize ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 \
+	EBB_BUILD_DIR=$(BUILD)-sanitize \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1:suppressions=$(CURDIR)/tests/addresses.supp \
 	  LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" \
 	  $(PYTHON) -m pytest -q --capture=sys -m "not memory"
 

@@ -36,8 +36,12 @@ def test_it_exports_the_header_and_nothing_else():
     assert symbols("T", "--dynamic", BUILD / "libebb.so") >= declared
 
 
+# ASan refers to every global, so its build keeps the descriptors of unused operators, and what they call.
+AUTOGRAD = pytest.param("autograd", marks=pytest.mark.memory)
+
+
 @pytest.mark.parametrize(
-    "folder", ["autograd", "nn", "optim", "distributed", "train", "quantize", "formats/onnx/export"]
+    "folder", [AUTOGRAD, "nn", "optim", "distributed", "train", "quantize", "formats/onnx/export"]
 )
 def test_it_holds_no_code_from(folder):
     held = symbols("Tt", LIBRARY)
