@@ -18,6 +18,7 @@ LAYERS = [
     "autograd",
     "graph",
     "cpu",
+    "cuda",
     "runtime",
     "analysis",
     "formats",
@@ -30,7 +31,7 @@ LAYERS = [
     "quantize",
 ]
 DEVICE_NEUTRAL = {"ops", "autograd", "graph", "runtime"}
-BACK_ENDS = {"cpu"}
+BACK_ENDS = {"cpu", "cuda"}
 FRONTS = ["cli", "python/src"]
 MOST_FILES = 32
 
@@ -101,7 +102,7 @@ def violations(name: str, text: str) -> Iterator[str]:
 
 def sources(top: Path) -> Iterator[tuple[str, str]]:
     """The name below `top`, and the text, of each C++ file."""
-    for file in sorted([*top.rglob("*.h"), *top.rglob("*.cc")]):
+    for file in sorted([*top.rglob("*.h"), *top.rglob("*.cc"), *top.rglob("*.cu")]):
         yield file.relative_to(top).as_posix(), file.read_text()
 
 
