@@ -31,6 +31,7 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 include(cmake/Libraries.cmake)
+include(cmake/Cuda.cmake)
 
 # The library with its private headers, for the fronts and the tests.
 add_library(ebb_internal INTERFACE)

@@ -6,6 +6,7 @@
 #include "graph/tally.h"
 #include "inputs.h"
 #include "language/model.h"
+#include "ops/accelerator.h"
 #include "platform/clock.h"
 #include "runtime/plan/footprint.h"
 #include "train/dataset.h"
@@ -36,7 +37,7 @@ std::vector<HeldInput> hold_inputs(const Options& options) {
 }
 
 std::shared_ptr<detail::ModelImpl> open_model(const Options& options) {
-  if (const std::string_view text = cpu_backend().warning_for(options.load); !text.empty())
+  if (const std::string_view text = backend_for(options.load.device).warning_for(options.load); !text.empty())
     fmt::print(stderr, "warning: {}\n", text);
   const Stopwatch opening;
   try {

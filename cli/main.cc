@@ -9,6 +9,7 @@
 #include "core/spelling.h"
 #include "core/units.h"
 #include "ebb/system.h"
+#include "ops/accelerator.h"
 #include "platform/process.h"
 #include "python.h"
 #include "runtime/run/model.h"
@@ -195,8 +196,8 @@ class Parser {
         ->excludes("--dim");
     quantizing.add_flag("--signed-weights", options_.signed_weights,
                         "Faster in ONNX Runtime, but less accurate there on x86 without VNNI");
-    remove_flags(quantizing,
-                 {"--memory", "--no-optimize", "--no-winograd", "--skip-padding", "--split", "--precision"});
+    remove_flags(quantizing, {"--device", "--memory", "--no-optimize", "--no-winograd", "--skip-padding",
+                              "--split", "--precision"});
 
     CLI::App& profiling =
         add_command("profile", "Say what each operator took, against the machine's limit", profile);
@@ -214,7 +215,7 @@ class Parser {
     CLI::App& verifying =
         add_command("verify", "Compare the optimised graph with the plain one, node by node", verify);
     verifying.footer(examples({"ebb verify model.onnx --input inputs.npz"}));
-    remove_flags(verifying, {"--no-optimize"});
+    remove_flags(verifying, {"--device", "--no-optimize"});
     add_real(verifying, "--tolerance", options_.tolerance,
              "The relative error allowed; by default 1e-4 for float32");
 
@@ -242,6 +243,7 @@ class Parser {
                  chosen.empty() ? "" : chosen.front()->get_name() + " ");
       return kWrongUsage;
     }
+    backend_for(options_.load.device);  // A missing device is reported before any file is read.
     if (needs_python_) hand_over_to_python("ebb._tuning.cli", request(words));
     const std::string result = command_(options_);
     std::fputs(result.c_str(), stdout);
@@ -270,6 +272,9 @@ class Parser {
       patterns.erase(patterns.begin());
     }
     require(!options_.model.empty(), "MODEL is required");
+
+    require(!options_.reports_partition || options_.load.device == Device::kCpu,
+            "--partition needs --device cpu");
 
     if (!prepared_.empty()) return adopt_preparation(options_, prepared_[0], prepared_[1]);
     const CLI::App& command = *app_.get_subcommands().front();
@@ -335,8 +340,15 @@ class Parser {
         app, "--threads", "N", "By default, as many as there are usable CPUs",
         [this](const std::string& text) { options_.load.threads = parse_integer("--threads", text, 1); });
     add_value(app, "--precision", "NAME", "What products multiply in", [this](const std::string& name) {
-      options_.load.precision = name == "bf16" ? Precision::kBFloat16 : Precision::kFloat32;
-    })->check(one_of({"f32", "bf16"}));
+      options_.load.precision = name == "bf16"   ? Precision::kBFloat16
+                                : name == "tf32" ? Precision::kTensorFloat32
+                                                 : Precision::kFloat32;
+    })->check(one_of({"f32", "bf16", "tf32"}));
+    add_value(app, "--device", "NAME", "Where the model runs; by default cpu",
+              [this](const std::string& name) {
+                options_.training.device = options_.load.device = parse_device(name);
+              })
+        ->check(one_of({"cpu", "cuda"}));
     add_value(app, "--memory", "SIZE", "Refuse a job that needs more than this, such as 512MiB",
               [this](const std::string& text) { options_.load.memory_limit = parse_bytes(text); });
     add_value(app, "--seed", "N", "For made-up inputs and random operators", [this](const std::string& text) {

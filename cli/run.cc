@@ -8,6 +8,7 @@
 #include "core/visit.h"
 #include "formats/numpy/npy.h"
 #include "job.h"
+#include "ops/device.h"
 #include "platform/clock.h"
 #include "runtime/run/model.h"
 
@@ -97,7 +98,8 @@ std::string run(const Options& options) {
   require(!to_npy || arrays == 1, "--output: the model has {} outputs, so it needs a .npz file", arrays);
 
   const Stopwatch running;
-  const NamedTensors outputs = model.run(inputs);
+  NamedTensors outputs = model.run(inputs);
+  for (auto& [name, x] : outputs) x = readable_on_host(x);
   const double run_seconds = running.seconds();
   if (options.output) {
     const NamedTensors saved = to_arrays(outputs, model.outputs());

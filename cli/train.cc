@@ -141,6 +141,8 @@ void run_training(const Options& options, FunctionRef<PlannedTask(train::Setting
   train::Settings settings = settings_of(options);
   settings.ranks = distributed::get_world_size();
   settings.rank = distributed::get_rank();
+  require(settings.ranks == 1 || settings.device == Device::kCpu,
+          "training on several ranks needs --device cpu");
   allow_most_open_files();  // So that every file in a folder of data can be held open.
   const auto held = hold_inputs(options);
   catch_interruptions();  // A signal asks for a checkpoint.

@@ -6,6 +6,9 @@ install(TARGETS ebb ebb_shared ebb_inference EXPORT ebb INCLUDES DESTINATION ${C
 if(EBB_BUILD_CLI)
   install(TARGETS ebb_cli)
 endif()
+if(EBB_CUDA)
+  install(TARGETS ebb_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()
 install(DIRECTORY include/ebb TYPE INCLUDE)
 install(FILES LICENSE THIRD_PARTY.md TYPE DOC)
 

@@ -1,5 +1,6 @@
 # The sources are compiled once, and linked as a static, a shared and an inference-only library.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
+list(FILTER sources EXCLUDE REGEX "/src/cuda/([a-z_]+/)*[a-z_0-9]+\\.cc$")
 # These are much code that runs little, so they are compiled for size.
 set(cold_pattern "/src/(formats/onnx/import/(operators|ml)|graph/passes|graph/rows|cpu/lowering|language/adapter|language/decoder|language/onnx)/")
 set(cold_sources ${sources})

@@ -1,6 +1,10 @@
 # What a wheel holds besides the Python sources.
 install(TARGETS _ebb LIBRARY DESTINATION ebb)
 install(TARGETS ebb_cli DESTINATION ${SKBUILD_SCRIPTS_DIR})
+if(EBB_CUDA)
+  install(TARGETS ebb_cuda LIBRARY DESTINATION ebb)
+  add_dependencies(_ebb ebb_cuda)  # pip builds only the module and the command.
+endif()
 
 # The licences of what THIRD_PARTY.md lists, as far as this machine keeps them where Debian does.
 function(install_licence name file)

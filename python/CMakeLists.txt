@@ -9,6 +9,9 @@ compile_by_folder(_ebb)
 target_include_directories(_ebb PRIVATE src)
 target_link_libraries(_ebb PRIVATE ebb_internal Python::NumPy)
 target_link_options(_ebb PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/python.map,--gc-sections,--as-needed)
+if(EBB_CUDA)
+  serve_cuda(_ebb .)
+endif()
 
 # The build folder holds a working package: the module, and links to the Python sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/ebb)

@@ -46,6 +46,7 @@ INCLUDE = re.compile(r'^#\s*include ([<"])(.+?)[>"]', re.MULTILINE)
 PUBLIC = {
     "error": "platform",
     "system": "platform",
+    "device": "ops",
     "load_options": "ops",
     "reversible": "autograd",
     "func": "graph",

@@ -5,6 +5,7 @@
 #include "ebb/compile.h"
 #include "ebb/containers.h"
 #include "ebb/cost.h"
+#include "ebb/device.h"
 #include "ebb/dim.h"
 #include "ebb/distributed.h"
 #include "ebb/distributed/data_parallel.h"

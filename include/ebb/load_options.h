@@ -8,8 +8,9 @@
 
 namespace ebb {
 
-/// The precision of the operands of a float32 model's products and convolutions.
-enum class Precision : uint8_t { kFloat32, kBFloat16 };
+/// The precision of the operands of a float32 model's products and convolutions. TF32 is a GPU's format with
+/// ten bits of fraction; a CPU uses float32 in its place.
+enum class Precision : uint8_t { kFloat32, kBFloat16, kTensorFloat32 };
 
 struct LoadOptions {
   /// The most threads that one run uses; 0 takes the process's default.
@@ -25,6 +26,8 @@ struct LoadOptions {
   /// Outputs at positions that attention's mask hides are zeros, and are not computed. Without this, padding
   /// is skipped only where it cannot reach an output.
   bool skip_padding = false;
+  /// Holds the weights, runs the model and keeps its outputs. Inputs on the CPU are copied there.
+  Device device = Device::kCpu;
 };
 
 }  // namespace ebb

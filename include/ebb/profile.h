@@ -30,7 +30,7 @@ struct ProfileEvent {
 };
 
 struct Profile {
-  std::string cpu;
+  std::string cpu;  ///< Or the GPU, if that is what ran.
   int threads = 0;
   /// The machine's limits, on that many threads.
   double flops_per_second = 0;

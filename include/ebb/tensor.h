@@ -19,6 +19,9 @@ class Backend;  // Private, so it is declared before the exported names.
 
 namespace ebb {
 
+/// Where a tensor's elements lie, and where a model runs. See ebb/device.h.
+enum class Device : uint8_t { kCpu, kCuda };
+
 /// Not part of the API: visible only so that Tensor's accessors can be inline.
 namespace detail {
 
@@ -98,11 +101,13 @@ class Tensor {
   const Ints& strides() const { return stored().strides; }
   int64_t stride(int64_t axis) const { return strides()[checked(axis)]; }
   bool is_contiguous() const { return stored().contiguous; }
-  /// The address of the first element.
+  /// The address of the first element, in the memory of the tensor's device. `data` throws unless that is the
+  /// CPU.
   std::byte* bytes() const { return stored().storage->data + impl_->byte_offset; }
   template <class T>
   T* data() const {
-    if (dtype() != dtype_of<std::remove_const_t<T>>()) refuse_dtype(dtype_of<std::remove_const_t<T>>());
+    constexpr DType kWanted = dtype_of<std::remove_const_t<T>>();
+    if (dtype() != kWanted || stored().storage->device) refuse_data(kWanted);
     return reinterpret_cast<T*>(bytes());
   }
 
@@ -143,7 +148,7 @@ class Tensor {
   [[noreturn]] static detail::TensorImpl& refuse_undefined();
   [[noreturn]] detail::TensorImpl& refuse_without_data() const;
   [[noreturn]] void refuse_axis(int64_t axis) const;
-  [[noreturn]] void refuse_dtype(DType wanted) const;
+  [[noreturn]] void refuse_data(DType wanted) const;
 
   std::shared_ptr<detail::TensorImpl> impl_;
 };

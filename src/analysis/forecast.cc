@@ -254,6 +254,7 @@ Forecast forecast(const Program& program, TensorList inputs, const Bindings& bin
                   const std::set<std::string>& open) {
   const ScopedValue eager(modes(), Modes{.grad_enabled = false});
   Forecast result{.is_whole = open.empty()};
+  result.plan.backend = &program.backend();
   Forecaster forecaster(program, bindings, open, result);
   forecaster.follow(inputs);
   result.plan.arena_bytes = forecaster.arena_bytes();

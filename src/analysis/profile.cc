@@ -3,9 +3,11 @@
 #include <atomic>
 #include <map>
 
+#include "analysis/device_machine.h"
 #include "analysis/work.h"
 #include "core/check.h"
 #include "core/threads/parallel.h"
+#include "ops/accelerator.h"
 #include "ops/execute.h"
 #include "platform/clock.h"
 #include "platform/cpu.h"
@@ -48,8 +50,12 @@ class CallLog final : public StepObserver {
       ++row.profile.calls;
     }
     charge(runs_.size() == 1 ? kReportedEventBytes : kEventBytes);
+    const Backend& backend = backend_of(call.out);
+    if (backend.device()) backend_ = &backend;
+    backend.wait();
     const double start = clock_.seconds();
     kernel.run(call);
+    backend.wait();
     const double seconds = clock_.seconds() - start;
     return runs_.back().emplace_back(ProfileEvent{index, start, seconds});
   }
@@ -61,6 +67,8 @@ class CallLog final : public StepObserver {
   }
 
   double run_seconds() const { return clock_.seconds(); }
+  /// The CPU's, unless a call has run on a device.
+  const Backend& backend() const { return *backend_; }
   size_t calls_in_run() const { return runs_.back().size(); }
   /// Whether it has begun to count against a memory limit.
   bool is_charged() const { return charge_.bytes() > 0; }
@@ -75,8 +83,10 @@ class CallLog final : public StepObserver {
         totals[run] += event.seconds;
       }
     }
+    const auto* accelerator = dynamic_cast<const Accelerator*>(backend_);
+    if (accelerator) threads = 1;
     Profile profile{
-        .cpu = cpu_name(),
+        .cpu = accelerator ? accelerator->status().name : cpu_name(),
         .threads = threads,
         .flops_per_second = machine.flops_per_second(threads),
         .cache_bytes_per_second = machine.bytes_per_second(0, threads),
@@ -136,6 +146,7 @@ class CallLog final : public StepObserver {
   std::vector<int64_t> key_;
   std::vector<std::vector<ProfileEvent>> runs_;
   std::vector<int64_t> live_bytes_;  ///< By step, of the plan that is running.
+  const Backend* backend_ = &cpu_backend();
   Stopwatch clock_;
   int64_t bytes_ = 0;
   Charge charge_;
@@ -203,12 +214,13 @@ Profile time_runs(const Model& model, const NamedTensors& inputs, double seconds
 
 Profile profile(const Model& model, const NamedTensors& inputs, double seconds) {
   require(seconds >= 0 && seconds <= 3600, "profile: expected 0 to 3600 seconds, found {}", seconds);
-  const Machine* machine = nullptr;
-  within_limit(model.impl(), order_inputs(model, inputs), [&] { machine = &this_machine(); });
+  Machine machine;
+  within_limit(model.impl(), order_inputs(model, inputs),
+               [&] { machine = machine_behind(model.impl().program->backend()); });
   // Under a memory limit a run may be unwound and restarted. Making all the runs one job restarts the log
   // with them.
   Profile result;
-  within_limit(model.impl(), {}, [&] { result = time_runs(model, inputs, seconds, *machine); });
+  within_limit(model.impl(), {}, [&] { result = time_runs(model, inputs, seconds, machine); });
   return result;
 }
 
@@ -254,7 +266,8 @@ Profile Profiler::stop() {
   const double seconds = session_->log.run_seconds();
   kernel_observer() = nullptr;
   Session::current() = nullptr;
-  Profile result = std::move(std::exchange(session_, nullptr)->log).summarise(this_machine(), thread_count());
+  const Machine machine = machine_behind(session_->log.backend());
+  Profile result = std::move(std::exchange(session_, nullptr)->log).summarise(machine, thread_count());
   result.run_seconds = seconds;
   return result;
 }

@@ -1,5 +1,6 @@
 #include "analysis/work.h"
 
+#include "analysis/device_machine.h"
 #include "cpu/convolution/byte_convolution.h"
 #include "cpu/convolution/packed_convolution.h"
 #include "cpu/convolution/winograd_filter.h"
@@ -193,7 +194,9 @@ double attainable_seconds(const Work& work, const Setting& setting) {
 }
 
 void predict(CostReport& report, const Plan& plan, int threads) {
-  Setting setting{this_machine(), threads, static_cast<double>(plan.arena_bytes)};
+  const Machine machine = machine_behind(*plan.backend);
+  const bool is_on_device = plan.backend->device() != nullptr;
+  Setting setting{machine, is_on_device ? 1 : threads, static_cast<double>(plan.arena_bytes)};
   std::vector<Work> works;
   Dim copied;
   for (const Step& step : plan.steps) {
@@ -206,7 +209,11 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   }
   report.copied_bytes = copied.value();
   report.predicted_seconds = setting.machine.call_seconds;
-  for (const Work& work : works) *report.predicted_seconds += usual_seconds(work, setting);
+  for (const Work& work : works) {
+    // The usual losses are known only for the CPU's kernels.
+    *report.predicted_seconds += is_on_device ? machine.call_seconds + attainable_seconds(work, setting)
+                                              : usual_seconds(work, setting);
+  }
 }
 
 }  // namespace ebb

@@ -11,6 +11,7 @@
 #include "ebb/autograd.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/in_place.h"
 #include "ops/transform.h"
@@ -41,7 +42,7 @@ Tensor adopt(const Tensor& x, Tensor gradient) {
   gradient = alias(gradient);  // Lets go of its base.
   Ints strides = gradient_strides(x, gradient);
   if (is_unshared(gradient)) return with_strides(std::move(gradient), std::move(strides));
-  return copy_(allocate_tensor(type_of(gradient), std::move(strides)), gradient);
+  return copy_(allocate_on(device_holding(x), type_of(gradient), std::move(strides)), gradient);
 }
 
 void accumulate(const Tensor& x, Tensor gradient) {
@@ -58,9 +59,10 @@ void accumulate(const Tensor& x, Tensor gradient) {
   }
 }
 
-Tensor conform(Tensor gradient, const Type& type, std::string_view source) {
+Tensor conform(Tensor gradient, const Output& type, std::string_view source) {
   require(may_equal(gradient.shape(), type.shape), "backward: {} gave a gradient of shape {}; expected {}",
           source, gradient.shape(), type.shape);
+  if (device_holding(gradient) != type.device) gradient = move_to(gradient, type.device);
   return gradient.dtype() == type.dtype ? std::move(gradient) : to(gradient, type.dtype);
 }
 

@@ -37,6 +37,7 @@ class FunctionStep final : public Step {
     }
     Tensors given(gradients.begin(), gradients.end());
     for (size_t i = 0; i < given.size() && context.materialize_grads; ++i) {
+      const ScopedValue beside(modes().device, outputs[i].device);
       if (!given[i]) given[i] = zeros(outputs[i].shape, outputs[i].dtype);
     }
     Tensors results = backward_(context, given);
@@ -121,7 +122,7 @@ Tensors Function::operator()(TensorList inputs) const {
   }
   const auto step = make_step<FunctionStep>(*this, std::move(edges));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    step->outputs.push_back(outputs[i] ? type_of(outputs[i]) : Type{DType::kBool, {}});
+    step->outputs.emplace_back(outputs[i]);
     if (!outputs[i]) continue;
     outputs[i] = independent(outputs[i], inputs);
     if (differentiable(i)) set_edge(outputs[i], {step, i});

@@ -5,6 +5,7 @@
 #include "autograd/tape.h"
 #include "core/check.h"
 #include "core/untracked.h"
+#include "ops/device.h"
 #include "ops/execute.h"
 #include "ops/in_place.h"
 #include "ops/movement/copy.h"
@@ -15,6 +16,8 @@ namespace {
 std::atomic<uint64_t> next_time = 1;
 
 }  // namespace
+
+Output::Output(const Tensor& x) : Type(x ? type_of(x) : Type{DType::kBool, {}}), device(device_holding(x)) {}
 
 Snapshot::Snapshot(const Tensor& x) {
   if (x.has_data() && owning_storage(x).get() == write_modes().doomed) {

@@ -69,6 +69,14 @@ struct Watchers {
   std::map<uint64_t, std::function<void(const Tensor&)>> after_accumulation;
 };
 
+/// What the gradient of a step's output must be like.
+struct Output : Type {
+  /// An undefined tensor gives a type that takes no gradient.
+  explicit Output(const Tensor& x);
+
+  const Backend* device;
+};
+
 /// One recorded operation.
 class Step : public std::enable_shared_from_this<Step> {
  public:
@@ -93,7 +101,7 @@ class Step : public std::enable_shared_from_this<Step> {
 
   const Edges inputs;
   const uint64_t time = tick();
-  Types outputs;
+  SmallVector<Output, 1> outputs;
   std::map<size_t, Watchers> watchers;  ///< By output.
 
  protected:

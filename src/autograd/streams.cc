@@ -4,11 +4,16 @@
 #include <limits>
 
 #include "core/layout.h"
+#include "ebb/ops/creation.h"
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/in_place.h"
 #include "ebb/ops/movement.h"
+#include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
+#include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/execute.h"
+#include "ops/random/random.h"
 
 namespace ebb::autograd {
 namespace {
@@ -17,6 +22,16 @@ namespace {
 Tensor for_kernel(const Tensor& x) {
   return contiguous(
       to(x.detach(), is_floating(x.dtype()) && !is_half(x.dtype()) ? x.dtype() : DType::kFloat32));
+}
+
+/// The sums of a Sketch, by operators and so on any device. The signs depend on the size alone.
+Tensor signed_sums(const Tensor& x, int64_t count) {
+  const OnDeviceOf beside(x);
+  Tensors keys{Tensor::of<int64_t>({0, 0})};
+  const RandomScope fixed_key(keys, RandomScope::kReplay);
+  const Tensor padded = cat({flatten(x.detach()), zeros({-x.numel() & (count - 1)}, x.dtype())});
+  const Tensor rows = reshape(padded, {padded.numel() / count, count});
+  return sum(where(lt(rand(rows.shape()), 0.5), rows, -rows), {0});
 }
 
 }  // namespace
@@ -85,6 +100,10 @@ uint32_t fingerprint(TensorList tensors) {
 }
 
 Sketch::Sketch(const Tensor& x) : norm_(ebb::norm(x).item<double>()) {
+  if (device_holding(x)) {
+    std::ranges::copy(signed_sums(x, std::ssize(sums_)).to_vector<double>(), sums_.begin());
+    return;
+  }
   const double* elements = x.data<double>();
   const auto count = static_cast<size_t>(x.numel());
   uint64_t state = 0;

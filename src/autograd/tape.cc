@@ -33,6 +33,7 @@ class OperatorStep final : public Step {
     SmallVector<Tensor, 6> operands;
     for (size_t i = 0; i < operands_.size(); ++i) operands.push_back(recall(i));
     const Operands all(operands.data(), operands.size());
+    const ScopedValue beside(modes().device, outputs[0].device);
     return op_.gradient({all.first(inputs.size()), all.subspan(inputs.size()), gradients, attrs_, needs});
   }
 
@@ -91,7 +92,7 @@ class PassingStep final : public Step {
 
 /// Points x at the only output of `step`. If it retained its gradient, it still does.
 void rebase(const Tensor& x, const std::shared_ptr<Step>& step) {
-  step->outputs.push_back(type_of(x));
+  step->outputs.emplace_back(x);
   if (retains_grad(x)) {
     const Edge& old = history_of(x).edge;
     step->watchers[0].retainer = std::exchange(old.step->watchers[old.output].retainer, {});
@@ -174,7 +175,7 @@ void set_edge(const Tensor& x, Edge edge) {
 void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& x = outputs[i];
-    step->outputs.push_back(x ? type_of(x) : Type{DType::kBool, {}});
+    step->outputs.emplace_back(x);
     if (!x || !is_floating(x.dtype())) continue;
     // An output that someone else holds too, such as an input passed through, must keep its own history.
     if (x.shared_impl().use_count() > 1) x = whole_view(x);

@@ -8,6 +8,7 @@
 #include "core/check.h"
 #include "core/sizes/symbolic.h"
 #include "ebb/autograd.h"
+#include "ops/device.h"
 #include "ops/in_place.h"
 #include "ops/sparse.h"
 #include "ops/transform.h"
@@ -23,7 +24,7 @@ using autograd::Watchers;
 class LeafStep final : public autograd::Step {
  public:
   explicit LeafStep(const Tensor& x) : Step(autograd::Edges()) {
-    outputs.push_back(type_of(x));
+    outputs.emplace_back(x);
     watchers[0].retainer = x.shared_impl();
   }
 
@@ -95,7 +96,7 @@ bool is_leaf(const Tensor& x) {
 
 Type autograd::gradient_type(const Tensor& x) {
   const autograd::Step* step = x.impl().history ? history_of(x).edge.step.get() : nullptr;
-  return step && step->is_leaf() ? step->outputs[0] : type_of(x);
+  return step && step->is_leaf() ? Type(step->outputs[0]) : type_of(x);
 }
 
 void set_grad(const Tensor& x, const Tensor& gradient) {
@@ -103,6 +104,8 @@ void set_grad(const Tensor& x, const Tensor& gradient) {
   if (gradient && (gradient.dtype() != type.dtype || !may_equal(gradient.shape(), type.shape))) {
     fail("grad: a {} tensor cannot have a {} gradient", to_string(type_of(x)), to_string(type_of(gradient)));
   }
+  require(!gradient.has_data() || !x.has_data() || device_holding(gradient) == device_holding(x),
+          "grad: a tensor and its gradient must be on one device");
   require(!gradient.is_same(x), "grad: a tensor cannot be its own gradient");
   if (gradient || x.impl().history) history_of(x).grad = gradient;
 }
@@ -113,13 +116,14 @@ void retain_grad(const Tensor& x) {
 }
 
 void set_data(const Tensor& x, const Tensor& source) {
-  const bool same_type = type_of(x) == type_of(source);
-  require(same_type || is_leaf(x), "data: only a leaf can change its shape or dtype");
+  const bool same_type = type_of(x) == type_of(source) && device_holding(x) == device_holding(source);
+  require(same_type || is_leaf(x), "data: only a leaf can change its shape or dtype, or its device");
   require(!x.requires_grad() || is_floating(source.dtype()),
           "data: a tensor that requires gradients must stay floating, not become {}", source.dtype());
   take_elements(x, source);
   if (same_type || !x.impl().history) return;
-  if (const Edge& edge = history_of(x).edge; edge && edge.step->is_leaf()) edge.step->outputs[0] = type_of(x);
+  if (const Edge& edge = history_of(x).edge; edge && edge.step->is_leaf())
+    edge.step->outputs[0] = autograd::Output(x);
 }
 
 RemoveHook register_hook(const Tensor& x, std::function<Tensor(const Tensor&)> hook) {

@@ -7,6 +7,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/in_place.h"
 
 namespace ebb::autograd {
@@ -16,7 +17,7 @@ namespace {
 /// finds the view's part by the same strides. It does so with in-place operators, which are differentiable.
 class Region {
  public:
-  explicit Region(const Tensor& view) : shape_(view.shape()) {
+  explicit Region(const Tensor& view) : device_(device_holding(view)), shape_(view.shape()) {
     const Tensor base(view.impl().base);
     require(!repeats_elements(base),
             "cannot differentiate a write to a view of a tensor whose elements share memory; clone it first");
@@ -36,13 +37,14 @@ class Region {
   /// The view's shape, less any broadcasting.
   const Shape& shape() const { return shape_; }
 
-  Tensor new_buffer() const { return as_base(Tensor::allocate(base_type_.dtype, {span()})); }
+  Tensor new_buffer() const { return as_base(allocate_on(device_, {base_type_.dtype, {span()}})); }
 
   /// True if the view holds an element twice, as overlapping windows of `unfold` do.
   bool overlaps_itself() const { return overlaps_itself_; }
 
   /// The base's gradient, where each element gets the sum over all the places that it has in the view.
   Tensor add_up(const Tensor& gradient) const {
+    const OnDeviceOf beside(gradient);
     const Tensor positions = as_base(arange(0, span()));
     const Tensor sums =
         index_add(zeros({span()}, base_type_.dtype), 0, flatten(within(positions)), flatten(gradient));
@@ -71,6 +73,7 @@ class Region {
   bool overlaps_itself_;
   Type base_type_;
   Ints base_strides_;
+  const Backend* device_;
   Shape shape_;
   Layout layout_;
 };

@@ -55,6 +55,18 @@ class Charge {
   int64_t bytes_ = 0;
 };
 
+/// The deleter of a storage that the meter did not allocate, such as a device's. It holds the storage's
+/// charge.
+struct ChargedDeleter {
+  void operator()(detail::Storage* storage) {
+    destroy(storage);
+    charge = {};
+  }
+
+  void (*destroy)(detail::Storage* storage);
+  Charge charge;
+};
+
 /// The bytes that a tensor's own objects take, besides its elements.
 inline constexpr int64_t kTensorRecordBytes = 640;
 

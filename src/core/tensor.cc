@@ -52,6 +52,10 @@ void Tensor::refuse_axis(int64_t axis) const {
   fail("axis {} is out of range for the shape {}", axis, shape());
 }
 
-void Tensor::refuse_dtype(DType wanted) const { fail("expected a {} tensor, found {}", wanted, dtype()); }
+void Tensor::refuse_data(DType wanted) const {
+  require(dtype() == wanted, "expected a {} tensor, found {}", wanted, dtype());
+  fail("the CPU cannot read this {} tensor, which is on a GPU; copy it to the CPU first",
+       to_string(type_of(*this)));
+}
 
 }  // namespace ebb

@@ -2,6 +2,7 @@
 
 #include "autograd/backward.h"
 #include "core/layout.h"
+#include "ops/device.h"
 
 namespace ebb::distributed {
 
@@ -17,7 +18,7 @@ Buckets::Buckets(TensorList parameters, IntList order, int64_t bucket_bytes)
       count += type(order[last++]).shape.numel().value();
     } while (last < order.size() && type(order[last]).dtype == dtype && count * item_size(dtype) < limit);
 
-    const Tensor buffer = Tensor::allocate(dtype, {count});
+    const Tensor buffer = allocate_on(device_holding(parameters[order[first]]), {dtype, {count}});
     int64_t offset = 0;
     for (const int64_t index : order.subspan(first, last - first)) {
       slots_[index] = make_view(buffer, type(index).shape, {{}, offset});

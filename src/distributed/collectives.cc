@@ -4,6 +4,7 @@
 #include "ebb/autograd.h"
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
+#include "ops/device.h"
 #include "ops/in_place.h"
 #include "ops/movement/copy.h"
 
@@ -19,6 +20,7 @@ class Collective {
   // if that is a copy, it is copied back to x at the end.
   Tensor source(const Tensor& x) const {
     require(type_of(x) == type_, "{}: expected {}, found {}", name_, to_string(type_), to_string(type_of(x)));
+    require(!device_holding(x), "{}: collectives take only tensors on the CPU", name_);
     const NoGrad no_grad;
     return contiguous(alias(x));
   }

@@ -10,6 +10,7 @@
 #include "core/layout.h"
 #include "ebb/ops/movement.h"
 #include "formats/stored_array.h"
+#include "ops/device.h"
 #include "platform/atomic_file.h"
 #include "platform/held_input.h"
 
@@ -182,7 +183,7 @@ void save_safetensors(const std::string& path, const NamedTensors& tensors, cons
   file.write(std::as_bytes(std::span(&header_bytes, 1)));
   file.write(header);
   for (const size_t i : order) {
-    const Tensor dense = contiguous(tensors[i].second.detach());
+    const Tensor dense = readable_on_host(tensors[i].second);
     if (dense.numel() > 0) file.write({dense.bytes(), static_cast<size_t>(dense.nbytes())});
   }
   file.commit();

@@ -47,11 +47,12 @@ Tensors compute_now(const Operator& op, Operands in, const Attributes& attrs) {
 }  // namespace
 
 constexpr Operator kWeight{
-    .name = "weight", .shape = weight_shape, .cost = traffic, .kernel = {from_host<weight_kernel>}};
+    .name = "weight", .shape = weight_shape, .cost = traffic, .kernel = from_host<weight_kernel>()};
 
 constexpr Operator kReadSizes{.name = "read_sizes",
                               .shape = [](Operands, const Attributes&) { return Types(); },
                               .cost = traffic,
+                              .kernel = {.on_devices = true},
                               .dynamic = [](Operands, const Attributes&) { return Tensors(); }};
 
 Shape any_rank() { return {Dim::symbol("...")}; }
@@ -102,7 +103,8 @@ void Tracer::add_output(std::string name, const Tensor& x) {
 Tensors Tracer::intercept(const Operator& op, Operands in, const Attributes& attrs) {
   const Types types = infer_types(op, in, attrs);
   if (op.pure && !op.dynamic && std::ranges::all_of(types, is_small) && !has_symbols(attrs)) {
-    if (std::ranges::all_of(in, [](const Tensor& x) { return !x || x.has_data(); })) {
+    if (std::ranges::all_of(
+            in, [](const Tensor& x) { return !x || (x.has_data() && !x.impl().storage->device); })) {
       return compute_now(op, in, attrs);
     }
     if (auto elements = types.size() == 1 ? fold_sizes(op, in, attrs, types[0]) : std::nullopt) {

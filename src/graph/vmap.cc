@@ -7,6 +7,7 @@
 #include "ebb/func.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/execute.h"
 #include "ops/in_place.h"
 #include "ops/movement/creation.h"
@@ -102,6 +103,7 @@ class Level final : public WriteInterceptor, public std::enable_shared_from_this
       const Tensors out = apply_all(batch.op, in, batch.attrs);
       for (size_t i = 0; i < out.size(); ++i) pieces[i].push_back(out[i]);
     }
+    const OnDeviceOf beside(batch.in[0]);
     Tensors results;
     for (size_t i = 0; i < types.size(); ++i) {
       results.push_back(size_ == 0 ? zeros(types[i].shape.inserting(0, 0), types[i].dtype)
@@ -144,6 +146,7 @@ Tensors vmap(const Function& function, TensorList inputs, const VmapOptions& opt
             R"(vmap: the function draws random numbers; set randomness to "same" or "different")");
     if (options.randomness == VmapOptions::Randomness::kSame) return key;
     constexpr int64_t kOdd = 0x2545f4914f6cdd1d;  // Spreads the slices' keys far apart.
+    const OnDeviceOf beside(key);
     return level->wrap(key + unsqueeze(arange(0, size) * kOdd, 1));
   });
 
@@ -179,10 +182,12 @@ Gradients grad(const Function& function, TensorList inputs) {
   const bool nested = outer_records && !autograd::frontier(bare_outputs, start).empty();
   Tensors gradients(variables.size());
   if (values.requires_grad() && !variables.empty()) {
-    gradients = autograd::grad({values}, variables, {ones(values.shape(), values.dtype())},
+    gradients = autograd::grad({values}, variables,
+                               {move_to(ones(values.shape(), values.dtype()), device_holding(values))},
                                {.create_graph = nested, .allow_unused = true});
   }
   for (size_t i = 0; i < gradients.size(); ++i) {
+    const OnDeviceOf beside(variables[i]);
     const Tensor found = gradients[i] ? gradients[i] : zeros(variables[i].shape(), variables[i].dtype());
     gradients[i] = beneath(level, arguments[i], [&](const Tensor&) { return found; });
   }

@@ -11,6 +11,7 @@
 #include "ebb/ops/random.h"
 #include "ebb/ops/view.h"
 #include "nn/weights.h"
+#include "ops/device.h"
 #include "ops/movement/creation.h"
 
 namespace ebb::nn {
@@ -112,6 +113,7 @@ std::pair<Tensor, Tensor> MultiheadAttention::attend(const Tensor& query, const 
 
   const double p = training ? options.dropout : 0;
   const bool causal_alone = masks.is_causal && !masks.key_padding_mask && !need_weights;
+  const OnDeviceOf beside(q);
   const Tensor mask =
       causal_alone ? Tensor() : merge_masks(masks, q.shape().with(3, k.extent(2)), q.dtype(), batched);
   Tensor mixed;

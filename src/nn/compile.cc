@@ -8,6 +8,7 @@
 #include "formats/onnx/export/export.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/accelerator.h"
 #include "ops/rules.h"
 #include "runtime/run/model.h"
 
@@ -130,7 +131,9 @@ Model compile(const Computation& computation, TensorList examples, const TraceOp
   const NoGrad no_grad;
   Graph graph = trace_graph("compile", computation, examples, trace);
   copy_constants(graph);
-  return make_model(std::move(graph), options);
+  const Backend& of_examples = backend_of(examples);
+  return make_model(std::move(graph), options,
+                    of_examples.device() ? of_examples : backend_for(options.device));
 }
 
 Model compile(nn::Module& module, TensorList examples, const TraceOptions& trace,

@@ -7,6 +7,7 @@
 #include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/movement/creation.h"
 #include "ops/rules.h"
@@ -31,6 +32,7 @@ Tensor dropout2d(const Tensor& x, double p, bool training) {
   require(x.rank() >= 2, "dropout2d: expected a batch and channels, found {}", x.shape());
   if (!training || p == 0) return dropout(x, p, false);
   const Shape channels = x.shape().slice(0, 2).followed_by(Shape(static_cast<size_t>(x.rank() - 2), 1));
+  const OnDeviceOf beside(x);
   return x * dropout(ones(channels, x.dtype()), p);
 }
 

@@ -6,6 +6,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/rules.h"
 #include "ops/sequence/ctc.h"
@@ -107,6 +108,7 @@ Tensor bounded_log(const Tensor& x) {
 Tensor one_hot(const Tensor& labels, int64_t num_classes) {
   if (num_classes == -1) num_classes = (amax(labels).item<int64_t>() + Dim(1)).value();
   const Tensor index = unsqueeze(checked_labels("one_hot", labels, num_classes), -1);
+  const OnDeviceOf beside(labels);
   const Tensor blank = zeros(index.shape().with(labels.rank(), num_classes), DType::kInt64);
   return scatter(blank, -1, index, ones(index.shape(), DType::kInt64));
 }

@@ -11,6 +11,7 @@
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/backend.h"
 #include "ops/execute.h"
 #include "ops/in_place.h"
 #include "runtime/run/control_flow.h"
@@ -115,13 +116,16 @@ int64_t OnnxModule::weights_bytes() const {
   return bytes;
 }
 
-void OnnxModule::load_weights() {
-  const std::shared_ptr<detail::Storage> memory = allocate_lasting_storage(weights_bytes());
+void OnnxModule::load_weights(const Backend* device) {
+  const std::shared_ptr<detail::Storage> memory =
+      (device ? *device : cpu_backend()).allocate(weights_bytes(), Lifetime::kArena);
   std::byte* next = memory->data;
   for (auto& [name, stored, read] : state_) {
     const Tensor member = tensor(name);
     const Tensor elements = Tensor::borrow(next, member.dtype(), member.sizes(), {}, memory);
-    read_widening(elements, stored, std::exchange(read, nullptr));
+    elements.impl().storage->device = device;
+    write_from_host(elements,
+                    [&](const Tensor& x) { read_widening(x, stored, std::exchange(read, nullptr)); });
     set_data(member, elements);
     next += round_up(elements.nbytes(), kAlignment);
   }

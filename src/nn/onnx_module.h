@@ -14,7 +14,7 @@ class OnnxModule : public Module {
  public:
   OnnxModule(const std::string& path, const onnx::Selection& selection);
 
-  void load_weights();
+  void load_weights(const Backend* device = nullptr);
   /// Closes the file. `plan_copy` cannot follow.
   void forget_file();
 

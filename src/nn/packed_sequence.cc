@@ -6,6 +6,7 @@
 #include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 
 namespace ebb::nn {
 namespace {
@@ -49,8 +50,8 @@ PackedSequence pack_padded_sequence(const Tensor& x, const Tensor& lengths, bool
     const auto [values, indices] = sort(Tensor::of(sorted), 0, true);
     sorted = values.to_vector<int64_t>();
     order = indices.to_vector<int64_t>();
-    packed.sorted_indices = indices;
-    packed.unsorted_indices = sort(indices).second;
+    packed.sorted_indices = move_to(indices, device_holding(x));
+    packed.unsorted_indices = move_to(sort(indices).second, device_holding(x));
   }
   require(sorted[0] <= by_step.size(0), "{}: a length of {} in {} steps", kName, sorted[0], by_step.size(0));
 
@@ -59,7 +60,7 @@ PackedSequence pack_padded_sequence(const Tensor& x, const Tensor& lengths, bool
   for (int64_t step = 0; step < sorted[0]; ++step) {
     for (int64_t i = 0; i < batch_sizes[step]; ++i) rows.push_back(step * batch + order[i]);
   }
-  packed.data = index_select(flatten(by_step, 0, 1), 0, Tensor::of(rows));
+  packed.data = index_select(flatten(by_step, 0, 1), 0, move_to(Tensor::of(rows), device_holding(x)));
   packed.batch_sizes = Tensor::of(batch_sizes);
   return packed;
 }
@@ -86,9 +87,12 @@ std::pair<Tensor, Tensor> pad_packed_sequence(const PackedSequence& packed, bool
   }
   Tensor lengths = Tensor::of(conjugate(batch_sizes));
   if (packed.unsorted_indices) {
-    rows = index_select(rows, 1, packed.unsorted_indices);
-    lengths = index_select(lengths, 0, packed.unsorted_indices);
+    const Tensor order = move_to(packed.unsorted_indices, nullptr);
+    rows = index_select(rows, 1, order);
+    lengths = index_select(lengths, 0, order);
   }
+  const OnDeviceOf beside(packed.data);
+  rows = move_to(rows, creation_device());
   const Tensor padding = full(packed.data.shape().with(0, 1), padding_value, packed.data.dtype());
   return {index_select(cat({packed.data, padding}), 0, batch_first ? transpose(rows, 0, 1) : rows), lengths};
 }

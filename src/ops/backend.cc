@@ -25,16 +25,17 @@ size_t Backend::slot_for(uint64_t hash) const {
 }
 
 const Kernel& Backend::kernel_for(const Operator& op) const {
-  if (op.kernel.run) return op.kernel;
+  if (op.kernel.run && !device_) return op.kernel;
   constexpr uint64_t kElementwiseHash = hash_name(kAnyElementwise);
   const Kernel* kernel = slots_[slot_for(op.name_hash)].kernel;
   if (!kernel && op.function) kernel = slots_[slot_for(kElementwiseHash)].kernel;
-  return kernel ? *kernel : op.kernel;
+  static constexpr Kernel kMissing;
+  return kernel ? *kernel : !device_ || op.kernel.on_devices ? op.kernel : kMissing;
 }
 
 Decomposition Backend::decomposition_for(const Operator& op) const {
   const Kernel& kernel = kernel_for(op);
-  if (kernel.run || op.view || op.dynamic) return nullptr;
+  if (kernel.run || op.view || (op.dynamic && (!device_ || kernel.on_devices))) return nullptr;
   require(kernel.decompose || op.decompose, "{}: the {} back end has no kernel for it", op.name, name_);
   return kernel.decompose ? kernel.decompose : op.decompose;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 
 #include "core/arithmetic.h"
 #include "ebb/load_options.h"
@@ -60,6 +61,13 @@ class Backend {
   /// As `copy_elements`. One of the two tensors may be on the host.
   virtual void copy(const Tensor& source, const Tensor& destination) const = 0;
 
+  /// A device may only queue its copies and kernels. This waits for them, and throws if one has met bad
+  /// input.
+  virtual void wait() const {}
+  /// Notes the work that `queue` asks of the device, without doing it. The result does that work, on the same
+  /// addresses, each time that it is called. It is empty if the work cannot be recorded.
+  virtual std::function<void()> record(FunctionRef<void()> /*queue*/) const { return {}; }
+
   /// The operator's kernel on this device. Its `run` is null if there is none.
   const Kernel& kernel_for(const Operator& op) const;
   /// The decomposition that stands in for a missing kernel. Null if the operator has a kernel or needs none.
@@ -107,8 +115,11 @@ void write_from_host(const Tensor& out, FunctionRef<void(const Tensor& on_host)>
 /// Makes a kernel for any device out of `kRun`, a host kernel with no inputs and one output. It suits values
 /// that start on the host anyway, such as a weight that is read from a file.
 template <void (*kRun)(const Call&)>
-void from_host(const Call& call) {
-  write_from_host(call.out[0], [&](const Tensor& out) { kRun({call.op, {}, {&out, 1}, call.attrs}); });
+constexpr Kernel from_host() {
+  const auto run = [](const Call& call) {
+    write_from_host(call.out[0], [&](const Tensor& out) { kRun({call.op, {}, {&out, 1}, call.attrs}); });
+  };
+  return {.run = run, .on_devices = true, .needs_host = true};
 }
 
 }  // namespace ebb

@@ -1,6 +1,7 @@
 #include "ops/execute.h"
 
 #include "core/allocator.h"
+#include "core/overlap.h"
 #include "core/threads/parallel.h"
 #include "ops/eager_layout.h"
 #include "ops/interceptor.h"
@@ -95,6 +96,16 @@ Results call_kernel(Executor& executor, const Operator& op, const Kernel& kernel
   return out;
 }
 
+/// An eager call copies single numbers to its device, and nothing larger.
+void require_on_device(const Backend& backend, const Operator& op, Operands in) {
+  for (const Tensor& x : in) {
+    if (!x.has_data() || backend.holds(x)) continue;
+    const auto [first, last] = element_range(x.sizes(), x.strides());
+    require(last - first <= 1, "{}: expected tensors on one device, found {} and cpu (the input of shape {})",
+            op.name, backend.name(), x.shape());
+  }
+}
+
 }  // namespace
 
 Types infer_types(const Operator& op, Operands in, const Attributes& attrs) {
@@ -127,12 +138,13 @@ Results execute(Executor& executor, const Operator& op, const Kernel& kernel, Op
 
 Results execute_now(const Operator& op, Operands in, const Attributes& attrs) {
   EagerExecutor executor(backend_of(in));
+  if (executor.backend.device()) require_on_device(executor.backend, op, in);
   const Kernel& kernel = executor.backend.kernel_for(op);
   if (!kernel.run) {
     if (KernelObserver* observer = kernel_observer()) observer->note(op);
     if (const Decomposition decompose = executor.backend.decomposition_for(op)) {
       infer_types(op, in, attrs);
-      const ScopedValue unseen(modes(), Modes{.grad_enabled = false});
+      const ScopedValue unseen(modes(), Modes{.grad_enabled = false, .device = executor.backend.device()});
       return TensorList(decompose(in, attrs));
     }
   }

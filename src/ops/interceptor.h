@@ -47,6 +47,8 @@ struct Modes {
   bool grad_enabled = true;
   Recorder* tracer = nullptr;
   int transforms = 0;  ///< How many transforms, such as vmap, are running.
+  /// Where eager code makes new tensors, such as `zeros`. Null for the host. See OnDeviceOf.
+  const Backend* device = nullptr;
 };
 Modes& modes();
 

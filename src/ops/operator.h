@@ -78,6 +78,10 @@ struct Kernel {
   /// Whether `run` can just as well, and with the same scratch, write output 0 at the strides that it has in
   /// `call`. If so, the planner may have it write straight into its slice of a concatenation.
   bool (*writes_strided)(const Call& call) = nullptr;
+  /// For a descriptor's own `kernel` or `dynamic`: set if it serves every device. Otherwise it is the CPU's.
+  bool on_devices = false;
+  /// Set if the host takes part in each call, so that a recording of the device's work cannot stand for it.
+  bool needs_host = false;
 };
 
 /// The work of one call. docs/cost.md defines each count.
@@ -142,7 +146,8 @@ struct Operator {
   /// Set if the operator is elementwise, so that one kernel can serve all such operators.
   std::optional<Function> function = {};
 
-  // At most one of `kernel`, `view` and `dynamic` is set. If one is, the back end's table is not used.
+  // At most one of `kernel.run`, `view` and `dynamic` is set. If one is, the CPU's table is not used. A row
+  // in another device's table replaces `kernel`.
 
   /// For an operator that only one back end makes, or that is written with `copy_elements` and so runs on
   /// all.

@@ -23,7 +23,7 @@ void sizes_kernel(const Call& call) {
 }  // namespace
 
 constexpr Operator kSizes{
-    .name = "sizes", .shape = sizes_shape, .cost = traffic, .kernel = {from_host<sizes_kernel>}};
+    .name = "sizes", .shape = sizes_shape, .cost = traffic, .kernel = from_host<sizes_kernel>()};
 
 Tensor sizes_tensor(const Shape& sizes) {
   return apply(kSizes, {}, SizesAttrs{DType::kInt64, {sizes.rank()}, sizes});

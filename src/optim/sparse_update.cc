@@ -12,6 +12,7 @@
 #include "cpu/random/key.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
+#include "ops/device.h"
 #include "ops/in_place.h"
 #include "ops/indexing/embedding.h"
 #include "ops/random/random.h"
@@ -67,6 +68,7 @@ void check_row_update(std::string_view op, const Tensor& table, const Tensor& gr
               (is_half(table.dtype()) || table.dtype() == DType::kFloat32 || table.dtype() == DType::kUInt8),
           "{}: expected a table of float32, float16, bfloat16 or 8-bit rows, found {}{}", op, table.dtype(),
           table.shape());
+  require(!device_holding(table), "{}: row-wise and 8-bit updates have no kernel for a GPU", op);
   require(table.is_contiguous() && table.impl().storage->writable,
           "{}: the table {} must be row-major and writable", op, table.shape());
   require(gradient.shape() == table_type(table).shape, "{}: the table {} cannot have the gradient {}", op,
@@ -124,14 +126,15 @@ void update_touched_rows(std::string_view op, const Tensor& table, const Tensor&
 // Momentum and decay move every row, so with them a sparse gradient is made dense. An 8-bit table has no
 // dense kernel, so it always goes by rows, and `update_by_rows` refuses those options.
 bool goes_by_rows(const Tensor& parameter, const Tensor& gradient, const SGDOptions& options) {
-  return parameter.dtype() == DType::kUInt8 ||
-         (is_sparse(gradient) && options.momentum == 0 && options.weight_decay == 0);
+  return parameter.dtype() == DType::kUInt8 || (is_sparse(gradient) && !device_holding(parameter) &&
+                                                options.momentum == 0 && options.weight_decay == 0);
 }
 
 // `rowwise` keeps one accumulator for each row. The rows of a vector are single elements, so there it is
 // ordinary Adagrad, which the dense kernel does.
 bool goes_by_rows(const Tensor& parameter, const Tensor& gradient, const AdagradOptions& options) {
-  return parameter.dtype() == DType::kUInt8 || is_sparse(gradient) ||
+  return parameter.dtype() == DType::kUInt8 ||
+         (is_sparse(gradient) && (!device_holding(parameter) || options.weight_decay != 0)) ||
          (options.rowwise && parameter.rank() > 1);
 }
 

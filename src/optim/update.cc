@@ -10,6 +10,8 @@
 #include "ebb/ops/creation.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/optim.h"
+#include "ops/device.h"
+#include "ops/execute.h"
 #include "ops/in_place.h"
 #include "ops/movement/copy.h"
 #include "optim/sparse_update.h"
@@ -18,8 +20,24 @@
 namespace ebb::optim {
 namespace {
 
-// One parameter's update in progress. The kernel wants every array dense, in one layout and of one dtype, so
-// any other is copied; half types are thereby updated, and keep their state, in float32.
+void update_on_host(const Call& call) {
+  const FloatModes flushing = FloatModes::flushing_denormals();
+  const UpdateRule& rule = call.attrs.as<UpdateRule>();
+  visit_real(call.in[0].dtype(), [&]<class T>() {
+    parallel_for(call.in[0].numel(), 8192, [&](int64_t begin, int64_t end) {
+      const auto at = [&](const Tensor& x) { return x ? x.data<T>() + begin : nullptr; };
+      kernels::update(kernels::UpdateArrays<T>{at(call.out[0]), at(call.in[0]), at(call.out[1]),
+                                               at(call.out[2]), at(call.out[3]), end - begin},
+                      rule);
+    });
+  });
+}
+
+// The CPU's kernel is here and not in its table, which the inference library would then have to carry.
+constexpr Operator kOptimizerStep{.name = kOptimizerStepName, .kernel = {update_on_host}};
+
+// One parameter's update in progress. The kernel wants every array dense, in one layout, of one dtype and on
+// one device, so any other is copied; half types are thereby updated, and keep their state, in float32.
 class Update {
  public:
   Update(std::string_view name, const Tensor& parameter, const Tensor& gradient, State& state)
@@ -30,8 +48,7 @@ class Update {
     begin_write(name, parameter);
     values_ = parameter;
     if (is_half(parameter.dtype()) || !is_dense(parameter)) {
-      values_ = Tensor::allocate(is_half(parameter.dtype()) ? DType::kFloat32 : parameter.dtype(),
-                                 parameter.sizes());
+      values_ = allocate_on(device_holding(parameter), {computed_as(parameter.dtype()), parameter.shape()});
       copy_elements(parameter, values_);
     }
     gradient_ = conforming("the gradient", gradient);
@@ -57,34 +74,32 @@ class Update {
   double& number(const char* key, double initial = 0) {
     Tensor* known = find(state_, key);
     if (!known) known = &state_.emplace_back(key, full({}, initial, DType::kFloat64)).second;
-    if (known->dtype() != DType::kFloat64 || known->rank() != 0) {
+    if (known->dtype() != DType::kFloat64 || known->rank() != 0 || device_holding(*known)) {
       *known = full({}, known->item<double>(), DType::kFloat64);
     }
     begin_write(name_, *known);
     return *known->data<double>();
   }
 
-  void run(const kernels::UpdateRule& rule, const Tensor& first, const Tensor& second = {},
+  void run(const UpdateRule& rule, const Tensor& first, const Tensor& second = {},
            const Tensor& largest = {}) const {
-    const FloatModes flushing = FloatModes::flushing_denormals();
-    visit_real(values_.dtype(), [&]<class T>() {
-      parallel_for(values_.numel(), 8192, [&](int64_t begin, int64_t end) {
-        const auto at = [&](const Tensor& x) { return x ? x.data<T>() + begin : nullptr; };
-        kernels::update(kernels::UpdateArrays<T>{at(values_), at(gradient_), at(first), at(second),
-                                                 at(largest), end - begin},
-                        rule);
-      });
-    });
+    if (values_.numel() == 0) return;
+    const ScopedValue unwatched(kernel_observer(), nullptr);  // It has no cost rule.
+    launch_now(kOptimizerStep, {gradient_}, {values_, first, second, largest}, rule);
     if (!values_.is_same(parameter_)) copy_elements(values_, parameter_);
   }
 
  private:
-  Tensor allocate_like_values() const { return allocate_tensor(type_of(values_), values_.strides()); }
+  Tensor allocate_like_values() const {
+    return allocate_on(device_holding(values_), type_of(values_), values_.strides());
+  }
 
   Tensor conforming(std::string_view what, const Tensor& x) const {
     require(x.shape() == values_.shape(), "{}: {} has shape {}, but its parameter {}", name_, what, x.shape(),
             values_.shape());
-    if (x.dtype() == values_.dtype() && same_layout(x, values_)) return x;
+    if (x.dtype() == values_.dtype() && same_layout(x, values_) &&
+        device_holding(x) == device_holding(values_))
+      return x;
     Tensor copy = allocate_like_values();
     copy_elements(x, copy);
     return copy;
@@ -129,12 +144,12 @@ void update(const Tensor& parameter, const Tensor& gradient, State& state, const
   if (goes_by_rows(parameter, gradient, options)) return update_by_rows(parameter, gradient, options);
   const Tensor dense = to_dense(gradient);
   Update step("SGD", parameter, dense, state);
-  const kernels::UpdateRule rule{.lr = options.lr,
-                                 .sign = options.maximize ? -1.0 : 1.0,
-                                 .weight_decay = options.weight_decay,
-                                 .first_decay = options.momentum,
-                                 .first_gain = find(state, "momentum_buffer") ? 1 - options.dampening : 1,
-                                 .nesterov = options.nesterov};
+  const UpdateRule rule{.lr = options.lr,
+                        .sign = options.maximize ? -1.0 : 1.0,
+                        .weight_decay = options.weight_decay,
+                        .first_decay = options.momentum,
+                        .first_gain = find(state, "momentum_buffer") ? 1 - options.dampening : 1,
+                        .nesterov = options.nesterov};
   step.run(rule, options.momentum != 0 ? step.array("momentum_buffer") : Tensor());
 }
 
@@ -178,7 +193,7 @@ void update(const Tensor& parameter, const Tensor& gradient, State& state, const
 
 void update(const Tensor& parameter, const Tensor& gradient, State& state, const AdagradOptions& options) {
   if (goes_by_rows(parameter, gradient, options)) return update_by_rows(parameter, gradient, state, options);
-  Update step("Adagrad", parameter, gradient, state);
+  Update step("Adagrad", parameter, to_dense(gradient), state);
   double& count = step.number("step");
   const Tensor squares = step.array("sum", options.initial_accumulator_value);
   step.run({.lr = options.lr / (1 + count * options.lr_decay),

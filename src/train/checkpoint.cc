@@ -7,6 +7,8 @@
 #include "core/check.h"
 #include "ebb/ops/random.h"
 #include "formats/stored_array.h"
+#include "ops/backend.h"
+#include "ops/device.h"
 
 namespace ebb::train {
 namespace {
@@ -84,7 +86,7 @@ void save_checkpoint(const std::string& path, const NamedTensors& tensors, optim
   Metadata metadata = identity;
   metadata.insert({{"format", kFormat}, {"version", kVersion}, {"step", std::to_string(step)}});
   uint32_t sum = checksum_of(metadata);
-  for (const auto& [name, x] : saved) sum = with_tensor(sum, name, type_of(x), bytes_in(x));
+  for (const auto& [name, x] : saved) sum = with_tensor(sum, name, type_of(x), bytes_in(readable_on_host(x)));
   metadata["checksum"] = hexadecimal(sum);
   save_safetensors(path, saved, metadata);
 }
@@ -115,9 +117,11 @@ int64_t load_checkpoint(const std::string& path, const NamedTensors& tensors, op
     // Version 1 kept a weight in the model's own half type.
     require((x.dtype() == array.dtype || is_half(array.dtype)) && x.sizes() == array.sizes,
             "it is damaged: {} has the wrong type", quote(key));
-    read_widening(x, array.dtype, [&](std::span<std::byte> elements) {
-      file.read(array.offset, elements);
-      sum = with_tensor(sum, key, {array.dtype, array.sizes}, elements);
+    write_from_host(x, [&](const Tensor& on_host) {
+      read_widening(on_host, array.dtype, [&](std::span<std::byte> elements) {
+        file.read(array.offset, elements);
+        sum = with_tensor(sum, key, {array.dtype, array.sizes}, elements);
+      });
     });
     if (key == "random") {
       random_state = x;

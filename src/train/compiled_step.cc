@@ -101,7 +101,7 @@ Tensor CompiledStep::operator()(TensorList batch) const {
          format_bytes(least), least, format_bytes(impl_->memory_limit));
   }
   Tensor loss =
-      step->run(dense, impl_->arena.reserve(step->plan().arena_bytes),
+      step->run(dense, impl_->arena.reserve(step->plan().arena_bytes, *step->plan().backend),
                 [&](size_t index, const Tensor& gradient) { impl_->update(impl_->state[index], gradient); });
   for (size_t i = 0; i < batch.size(); ++i) {  // A write to a dense copy must reach the caller's tensor.
     if (!batch[i].is_contiguous() && version_of(dense[i]) > 0) copy_(batch[i].detach(), dense[i]);

@@ -7,6 +7,7 @@
 #include "core/units.h"
 #include "ebb/autograd.h"
 #include "graph/tracer.h"
+#include "ops/accelerator.h"
 #include "runtime/plan/footprint.h"
 
 namespace ebb::train {
@@ -24,6 +25,7 @@ std::optional<int64_t> most_rows_of(const Objective& objective, const Workload& 
 
 Job::Job(const Settings& settings, const nn::OnnxModule& model, const Objective& objective, Workload workload)
     : settings_(settings),
+      backend_(backend_for(settings.device)),
       model_(model),
       objective_(objective),
       workload_(std::move(workload)),
@@ -31,8 +33,8 @@ Job::Job(const Settings& settings, const nn::OnnxModule& model, const Objective&
       validation_pacing_(pacing_.for_validation(workload_.validation_rows)),
       updater_(settings, model.named_parameters(), model.state(),
                workload_.is_cut || pacing_.rank_rows > pacing_.batch_rows),
-      training_([&](TensorList batch) { return objective.loss(batch); }, model.state()),
-      scoring_([&](TensorList batch) { return objective.scores(batch); }, model.state()) {
+      training_([&](TensorList batch) { return objective.loss(batch); }, model.state(), &backend_),
+      scoring_([&](TensorList batch) { return objective.scores(batch); }, model.state(), &backend_) {
   try {
     plan();
   } catch (const NotTraceable& error) {
@@ -177,7 +179,7 @@ TracedStep& Job::step_for(Stepper& stepper, TensorList batch) const {
 Tensor Job::run(Stepper& stepper, TensorList batch) {
   const GradientSink sink = [&](size_t index, const Tensor& gradient) { updater_.receive(index, gradient); };
   if (!obstacle_.empty()) return stepper.run_eagerly(batch, sink);
-  return step_for(stepper, batch).run(batch, arena_.reserve(budget_.activations), sink);
+  return step_for(stepper, batch).run(batch, arena_.reserve(budget_.activations, backend_), sink);
 }
 
 Tensor Job::train_on(TensorList batch) {

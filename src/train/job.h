@@ -43,6 +43,7 @@ class Job {
   void require_fit() const;
 
   const Settings& settings() const { return settings_; }
+  const Backend& backend() const { return backend_; }
   const onnx::Inventory& inventory() const { return model_.inventory(); }
   const std::vector<onnx::Entry>& entries() const { return model_.entries(); }
   const Objective& objective() const { return objective_; }
@@ -78,6 +79,7 @@ class Job {
   std::string alternatives() const;
 
   const Settings settings_;
+  const Backend& backend_;
   const nn::OnnxModule& model_;
   const Objective& objective_;
   const Workload workload_;

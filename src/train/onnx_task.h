@@ -12,7 +12,7 @@ class OnnxTask : public Task {
 
   void require_fit() const override { job_->require_fit(); }
   onnx::PlannedCopy plan_output() override { return model_.plan_output(settings_.output); }
-  void load_weights() override { model_.load_weights(); }
+  void load_weights() override { model_.load_weights(job_->backend().device()); }
   Updater& updater() override { return job_->updater(); }
   NamedTensors statistics() const override;
   DType stored_dtype(const std::string& name) const override;

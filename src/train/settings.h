@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "ebb/tensor.h"
+
 namespace ebb::train {
 
 /// A fine-tuning job, as the command's flags give it. docs/fine-tuning.md explains each.
@@ -34,6 +36,7 @@ struct Settings {
   int64_t epochs = 1;
   uint64_t seed = 0;
   int64_t memory = 0;
+  Device device = Device::kCpu;
 
   std::string checkpoint;
   int64_t checkpoint_every = 0;

@@ -1,23 +1,23 @@
 #include "train/stepper.h"
 
-#include "core/allocator.h"
 #include "core/threads/parallel.h"
 #include "ebb/autograd.h"
 #include "ebb/ops/movement.h"
+#include "ops/device.h"
 
 namespace ebb::train {
 
-std::byte* Arena::reserve(int64_t bytes) {
-  if (!storage_ || storage_->bytes < bytes) {
+std::byte* Arena::reserve(int64_t bytes, const Backend& backend) {
+  if (!storage_ || storage_->bytes < bytes || storage_->device != backend.device()) {
     storage_ = nullptr;
-    storage_ = allocate_lasting_storage(bytes);
+    storage_ = backend.allocate(bytes, Lifetime::kArena);
   }
   return storage_->data;
 }
 
 std::pair<TracedStep*, bool> Stepper::find_or_trace(TensorList batch) {
   constexpr size_t kMostShapes = 16;
-  std::vector<int64_t> key{is_grad_enabled(), thread_count()};
+  std::vector<int64_t> key{is_grad_enabled(), thread_count(), reinterpret_cast<intptr_t>(&backend())};
   for (const Tensor& x : state_) {
     key.insert(key.end(), {x.requires_grad(), static_cast<int64_t>(x.dtype()), x.rank()});
     for (const Dim& size : x.shape()) key.push_back(size.value());
@@ -25,13 +25,13 @@ std::pair<TracedStep*, bool> Stepper::find_or_trace(TensorList batch) {
   }
   for (const size_t index : sharing_memory(state_, batch)) key.push_back(~static_cast<int64_t>(index));
   for (const Tensor& x : batch) {
-    key.insert(key.end(), {static_cast<int64_t>(x.dtype()), x.rank()});
+    key.insert(key.end(), {static_cast<int64_t>(x.dtype()), x.rank(), device_holding(x) != nullptr});
     for (const Dim& size : x.shape()) key.push_back(size.value());
   }
   const auto found = std::ranges::find_if(steps_, [&](const auto& entry) { return entry.first == key; });
   const bool is_new = found == steps_.end();
   if (is_new) {
-    steps_.emplace_front(key, std::make_unique<TracedStep>(loss_, state_, batch));
+    steps_.emplace_front(key, std::make_unique<TracedStep>(loss_, state_, batch, backend()));
     if (steps_.size() > kMostShapes) steps_.pop_back();
   } else {
     steps_.splice(steps_.begin(), steps_, found);
@@ -41,7 +41,7 @@ std::pair<TracedStep*, bool> Stepper::find_or_trace(TensorList batch) {
 
 void Stepper::trace_for_any_size(TensorList batch) try {
   resizable_rows_ = batch[0].extent(0);
-  resizable_ = std::make_unique<TracedStep>(loss_, state_, batch);
+  resizable_ = std::make_unique<TracedStep>(loss_, state_, batch, backend());
 } catch (const NotTraceable&) {
   resizable_ = nullptr;
 }
@@ -56,7 +56,10 @@ TracedStep& Stepper::resized_for(TensorList batch) {
 }
 
 Tensor Stepper::run_eagerly(TensorList batch, const GradientSink& sink) const {
-  const Tensor loss = loss_(batch);
+  const ScopedValue beside(modes().device, backend().device());
+  Tensors moved;
+  for (const Tensor& x : batch) moved.push_back(move_to(x, backend().device()));
+  const Tensor loss = loss_(moved);
   if (!is_grad_enabled()) return loss;
   for (const auto& [index, gradient] : gradients_of(loss, state_)) {
     const NoGrad no_grad;

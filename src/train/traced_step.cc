@@ -7,6 +7,7 @@
 #include "ebb/ops/movement.h"
 #include "graph/passes/passes.h"
 #include "graph/tracer.h"
+#include "ops/device.h"
 #include "ops/in_place.h"
 #include "ops/rules.h"
 #include "runtime/plan/arena.h"
@@ -29,7 +30,9 @@ constexpr Operator kHandOver{
     .shape = [](Operands, const Attributes&) -> Types { return Type{DType::kBool, {}}; },
     .cost = traffic,
     .kernel = {.run = [](const Call& call) { call.attrs.as<HandOverAttrs>().receive(call.in[0]); },
-               .row_major = positions(0)},
+               .row_major = positions(0),
+               .on_devices = true,
+               .needs_host = true},
     .pure = false};
 
 // Moves each hand-over to the earliest point at which its value has been computed and no later step reads the
@@ -89,8 +92,8 @@ bool views_an_input(Tensor x) {
   return value_of(x) && !producer(x);
 }
 
-Tensor without_elements(const Tensor& x) {
-  return make_tensor(std::make_shared<detail::Storage>(), type_of(x),
+Tensor without_elements(const Tensor& x, const Backend* device) {
+  return make_tensor(std::make_shared<detail::Storage>(detail::Storage{.device = device}), type_of(x),
                      x.has_data() && !x.is_contiguous() ? x.strides() : Ints());
 }
 
@@ -138,7 +141,7 @@ struct TracedStep::Traced {
   std::vector<size_t> owners;
   size_t gradients = 0;
 
-  Traced(const LossFunction& loss, const Tensors& state, TensorList batch) {
+  Traced(const LossFunction& loss, const Tensors& state, TensorList batch, const Backend& backend) {
     try {
       trace(loss, state, batch);
     } catch (const OutOfMemory&) {
@@ -146,7 +149,7 @@ struct TracedStep::Traced {
     } catch (const Error& error) {
       throw NotTraceable(error.what());
     }
-    optimize_step(graph, cpu_backend());
+    optimize_step(graph, backend);
     for (const auto& node : graph.nodes) {
       if (node->op->dynamic) throw NotTraceable(describe(*node) + ": its sizes depend on values");
     }
@@ -176,11 +179,12 @@ struct TracedStep::Traced {
   }
 };
 
-TracedStep::TracedStep(const LossFunction& loss, Tensors state, TensorList batch)
-    : TracedStep(Traced(loss, state, batch), state, batch) {}
+TracedStep::TracedStep(const LossFunction& loss, Tensors state, TensorList batch, const Backend& backend)
+    : TracedStep(Traced(loss, state, batch, backend), state, batch, backend) {}
 
-TracedStep::TracedStep(Traced traced, Tensors state, TensorList batch)
-    : state_(std::move(state)), graph_(std::move(traced.graph)), weights_(graph_, cpu_backend()) {
+TracedStep::TracedStep(Traced traced, Tensors state, TensorList batch, const Backend& backend)
+    : state_(std::move(state)), graph_(std::move(traced.graph)), weights_(graph_, backend) {
+  stage_.backend = &backend;
   const std::vector<size_t> shared = sharing_memory(state_, batch);
   shares_memory_ = !shared.empty() && shared.front() < state_.size();
   for (size_t i = traced.gradients; i < traced.owners.size(); ++i) {
@@ -190,7 +194,7 @@ TracedStep::TracedStep(Traced traced, Tensors state, TensorList batch)
     }
   }
   add_hand_overs(traced.owners, traced.gradients);
-  for (const Tensor& x : state_) layouts_.push_back(without_elements(x));
+  for (const Tensor& x : state_) layouts_.push_back(without_elements(x, backend.device()));
   for (const auto& [name, x] : graph_.inputs) stage_.inputs.push_back(x);
   for (const auto& node : graph_.nodes) {
     if (!node->constant) stage_.nodes.push_back(node.get());
@@ -206,7 +210,7 @@ void TracedStep::resize(TensorList batch) {
   if (!plan_.steps.empty() && sizes == sizes_) return;
   sizes_ = std::move(sizes);
   layouts_.resize(state_.size());
-  for (const Tensor& x : batch) layouts_.push_back(without_elements(x));
+  for (const Tensor& x : batch) layouts_.push_back(without_elements(x, device_holding(x)));
   plan_ = {};
   plan_ = *plan_within(INT64_MAX);
 }
@@ -234,6 +238,10 @@ void TracedStep::add_hand_overs(const std::vector<size_t>& owners, size_t gradie
         copy_(now->batch[place], value);
       };
     }
+    attrs.receive = [now = running_, receive = std::move(attrs.receive)](const Tensor& value) {
+      if (now->unchecked) std::exchange(now->unchecked, nullptr)->wait();
+      receive(value);
+    };
     apply(kHandOver, {graph_.outputs[1 + i].second, graph_.inputs[index].second}, attrs);
   }
 }
@@ -284,11 +292,13 @@ Tensor TracedStep::run(TensorList batch, std::byte* arena, const GradientSink& s
       fail("the step was planned for a {} tensor with strides {}, but found {} with strides {}",
            to_string(type_of(layouts_[i])), layouts_[i].strides(), to_string(type_of(x)), x.strides());
     }
+    require(device_holding(x) == device_holding(layouts_[i]),
+            "the step runs on {}, and expected all its parameters and buffers there", plan_.backend->name());
     plan_.inputs[i].impl().storage->data = x.bytes();
   }
-  Tensor loss = allocate_tensor(type_of(plan_.outputs[0]));
+  Tensor loss = plan_.backend->allocate_tensor(type_of(plan_.outputs[0]));
   plan_.place(arena, {loss.bytes()});
-  *running_ = {batch, &sink};
+  *running_ = {batch, &sink, plan_.backend};
   run_steps(plan_);
   return loss;
 }

@@ -35,7 +35,9 @@ class TracedStep {
   /// those that it writes in place, in the batch too, are written by every run. Only the types and strides of
   /// `state` and `batch` are read. With gradients disabled the step is forward alone, and the loss may have
   /// any shape. The batch's sizes may be symbols, and then there is no plan before `resize`.
-  TracedStep(const LossFunction& loss, Tensors state, TensorList batch);
+  /// By the first run the state must be on the back end's device. A batch on the host is copied there.
+  TracedStep(const LossFunction& loss, Tensors state, TensorList batch,
+             const Backend& backend = cpu_backend());
 
   /// Plans the least recomputation that brings the arena within `bytes`. If none does, plans the smallest
   /// arena that it found and returns false. A plan serves the present `thread_count()`.
@@ -60,9 +62,12 @@ class TracedStep {
   struct Running {
     TensorList batch;
     const GradientSink* sink;
+    /// Waited for before the first hand-over, and then null, so that a batch with a bad label changes
+    /// nothing.
+    const Backend* unchecked;
   };
 
-  TracedStep(Traced traced, Tensors state, TensorList batch);
+  TracedStep(Traced traced, Tensors state, TensorList batch, const Backend& backend);
 
   /// Adds a *hand-over*, a node that passes a value out of the graph, for each output after the loss.
   /// `owners` gives the index of the tensor that each is for, counting the state and then the batch. The

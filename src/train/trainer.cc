@@ -12,6 +12,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/random.h"
 #include "ebb/system.h"
+#include "ops/device.h"
 #include "platform/clock.h"
 #include "train/checkpoint.h"
 #include "train/files.h"
@@ -240,7 +241,7 @@ class Trainer {
 
   void require_finite_weights() const {
     for (const auto& [name, x] : saved_) {
-      if (const DType stored = task_.stored_dtype(name); !is_finite_as(x, stored))
+      if (const DType stored = task_.stored_dtype(name); !is_finite_as(readable_on_host(x), stored))
         refuse(fmt::format("{} is not finite as {} after step {}", quote(name), stored, step_));
     }
   }

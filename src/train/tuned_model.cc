@@ -15,6 +15,7 @@
 #include "graph/rewrite.h"
 #include "graph/rows/given_spans.h"
 #include "ops/apply.h"
+#include "ops/device.h"
 #include "ops/indexing/indexing.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
@@ -246,7 +247,7 @@ onnx::Encoding TunedModel::whole_table(const onnx::Entry& entry) const {
   const auto write = [this, &entry, rows, row_bytes](AtomicFile& file) {
     const PartReader read = onnx::raw_reader_of(entry.places[0].proto, source());
     const std::vector<int64_t>& kept = kept_rows_.at(entry.name);
-    const Tensor trained = tensor(entry.name).detach();
+    const Tensor trained = readable_on_host(tensor(entry.name).detach());
     const int64_t band = std::max<int64_t>(1, kBytesWrittenAtOnce / row_bytes);
     std::vector<std::byte> bytes;
     for (int64_t first = 0, next = 0; first < rows; first += band) {

@@ -74,7 +74,7 @@ TEST_F(SecondBackend, GivesTheGradientsThatTheCpuDoes) {
     const nn::ModulePtr module = nn::from_onnx(path_);
     const Tensors parameters = module->parameters();
     for (const Tensor& parameter : parameters) set_data(parameter, place(parameter));
-    return autograd::grad({sum(square(module->call({place(x)})[0] - target))}, parameters);
+    return autograd::grad({sum(square(module->call({place(x)})[0] - place(target)))}, parameters);
   };
   const Tensors expected = gradients([](const Tensor& on_host) { return on_host.detach(); });
   const Tensors found = gradients(to_remote);
@@ -98,6 +98,13 @@ TEST_F(SecondBackend, RefusesWhatItCannotRunByName) {
   EXPECT_ERROR((traced_model(
                    {type_of(x)}, [](TensorList in) { return Tensors{sin(in[0])}; }, {}, remote_backend())),
                "sin: the remote back end has no kernel for it");
+}
+
+TEST_F(SecondBackend, MixesWithTheHostOnlyForSingleNumbers) {
+  const Tensor x = to_remote(ones({2}));
+  expect_remote_and_close(x + full({}, 2.0), full({2}, 3.0));
+  EXPECT_ERROR((x + ones({2})), "add: expected tensors on one device, found remote and cpu");
+  EXPECT_ERROR((x.data<float>()), "the CPU cannot read this float32[2] tensor");
 }
 
 TEST_F(SecondBackend, RefusesAnOutputInTheWrongMemory) {

@@ -10,6 +10,7 @@
 #include "core/check.h"
 #include "core/layout.h"
 #include "ebb/numpy.h"
+#include "ops/device.h"
 #include "ops/movement/copy.h"
 #include "platform/atomic_file.h"
 
@@ -205,9 +206,7 @@ Encoded encode(const Tensor& x, bool is_text) {
   header.resize(static_cast<size_t>(length), ' ');
   header.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(length), static_cast<char>(length >> 8)};
-  Encoded array{std::string(kMagic) + version_and_length + header, x};
-  if (!x.is_contiguous()) copy_elements(x, array.elements = allocate_tensor(type_of(x)));
-  return array;
+  return {std::string(kMagic) + version_and_length + header, readable_on_host(x)};
 }
 
 Tensor read_npy(const std::string& path, Content content, bool is_text) try {

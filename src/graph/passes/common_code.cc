@@ -12,7 +12,8 @@ constexpr size_t kCandidates = 32;
 
 // The bytes of a small constant. Exporters repeat such constants, so they are compared by their contents.
 std::optional<std::string_view> small_contents(const Tensor& x) {
-  if (!x.has_data() || !x.is_contiguous() || x.numel() > kSmallConstant) return std::nullopt;
+  if (!x.has_data() || !x.is_contiguous() || x.numel() > kSmallConstant || x.impl().storage->device)
+    return std::nullopt;
   return std::string_view(reinterpret_cast<const char*>(x.bytes()), x.nbytes());
 }
 

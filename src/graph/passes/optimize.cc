@@ -1,3 +1,4 @@
+#include "core/check.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/rows/passes.h"
@@ -46,9 +47,11 @@ void decompose_for(Graph& graph, const Backend& backend) {
 void optimize(Graph& graph, const LoadOptions& options, const Backend& backend) {
   widen_halves(graph);
   recognize_composites(graph);
+  const bool can_pack = backend.kernel_for(kSpanAttention).run;
+  require(can_pack || !options.skip_padding, "skip_padding: the {} back end cannot skip it", backend.name());
   if (options.skip_padding) zero_padding(graph);
   drop_dead_rows(graph);
-  if (backend.kernel_for(kSpanAttention).run) pack_tokens(graph, options.skip_padding);
+  if (can_pack) pack_tokens(graph, options.skip_padding);
   decompose_for(graph, backend);
   backend.lower(graph, options);
 }

@@ -3,6 +3,7 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
+#include "ops/device.h"
 #include "ops/indexing/indexing.h"
 #include "ops/indexing/segments.h"
 #include "ops/interceptor.h"
@@ -73,6 +74,7 @@ Dim bag_count(Operands in) { return in[2] ? in[2].extent(0) - 1 : in[1].extent(0
 Tensor bag_of_each_id(Operands in) {
   const Shape& shape = in[1].shape();
   if (in[2]) return apply(kSegmentIds, {in[2]}, ShapeAttrs{shape});
+  const OnDeviceOf beside(in[1]);
   return contiguous(flatten(expand(unsqueeze(arange(0, shape[0]), 1), shape)));
 }
 
@@ -174,6 +176,7 @@ Tensor greatest_in_bags(const Tensor& rows, const Tensor& bags, const Dim& count
     return where(unsqueeze(gt(counts, 0), 1), most, 0);
   }
   const Tensor wins = logical_and(mask, logical_or(eq(rows, index_select(most, 0, bags)), isnan(rows)));
+  const OnDeviceOf beside(rows);
   const Tensor places = expand(unsqueeze(arange(0, rows.extent(0)), 1), rows.shape());
   const Tensor first = reduce(Combine::kMin, places, wins, INT64_MAX);
   return reduce_segments(where(eq(places, index_select(first, 0, bags)), rows, 0), bags, count, false);

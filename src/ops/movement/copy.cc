@@ -20,13 +20,15 @@ Tensors copy_gradient(const Backward& backward) { return {to(backward.grads[0], 
 
 }  // namespace
 
-constexpr Operator kCopy{
-    .name = "copy",
-    .shape = copy_shape,
-    .cost = traffic,
-    .kernel = {.run = copy_call, .strides = copy_strides, .writes_strided = has_long_rows},
-    .gradient = copy_gradient,
-    .batch = same_call};
+constexpr Operator kCopy{.name = "copy",
+                         .shape = copy_shape,
+                         .cost = traffic,
+                         .kernel = {.run = copy_call,
+                                    .strides = copy_strides,
+                                    .writes_strided = has_long_rows,
+                                    .on_devices = true},
+                         .gradient = copy_gradient,
+                         .batch = same_call};
 
 void copy_elements(const Tensor& source, const Tensor& destination) {
   backend_of({source, destination}).copy(source, destination);

@@ -7,6 +7,7 @@
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/interceptor.h"
 #include "ops/movement/copy.h"
@@ -82,7 +83,7 @@ Tensor full(const Shape& shape, const Scalar& value, std::optional<DType> dtype)
     if (traced.has_data()) traced.impl().storage->folded = true;
     return traced;
   }
-  Tensor result = Tensor::allocate(type, shape.values());
+  Tensor result = allocate_on(modes().device, {type, shape.values()});
   copy_elements(scalar_tensor(value, type), result);
   return result;
 }
@@ -90,6 +91,7 @@ Tensor full(const Shape& shape, const Scalar& value, std::optional<DType> dtype)
 Tensor zeros(const Shape& shape, DType dtype) { return full(shape, 0, dtype); }
 Tensor ones(const Shape& shape, DType dtype) { return full(shape, 1, dtype); }
 Tensor full_like(const Tensor& x, const Scalar& value) {
+  const OnDeviceOf beside(x);
   return laid_out_like(full(x.shape(), value, x.dtype()), x);
 }
 Tensor zeros_like(const Tensor& x) { return full_like(x, 0); }
@@ -111,8 +113,8 @@ Tensor arange(const Scalar& start, const Scalar& end, const Scalar& step, std::o
   // For an integer dtype the start and the step are truncated, though the length came from their exact
   // values.
   const DType wide = floating && !(dtype && is_integer(*dtype)) ? DType::kFloat64 : DType::kInt64;
-  return sequence(scalar_tensor(start, wide), scalar_tensor(step, wide), max_dim(length, 0),
-                  dtype.value_or(floating ? DType::kFloat32 : DType::kInt64));
+  return sequence(move_to(scalar_tensor(start, wide), creation_device()), scalar_tensor(step, wide),
+                  max_dim(length, 0), dtype.value_or(floating ? DType::kFloat32 : DType::kInt64));
 }
 
 Tensor eye(const Dim& rows, const Dim& columns, DType dtype) {

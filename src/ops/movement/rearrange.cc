@@ -4,6 +4,7 @@
 
 #include "ebb/ops/elementwise.h"
 #include "ebb/ops/movement.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/creation.h"
@@ -20,6 +21,7 @@ Tensor triangle(std::string_view op, const Tensor& x, const Dim& diagonal,
   const Dim& rows = x.extent(-2);
   const Dim& columns = x.extent(-1);
   const Dim offset = clamp_dim(diagonal, -rows, columns);
+  const OnDeviceOf beside(x);
   const Tensor kept = keeps(arange(0, columns), unsqueeze(arange(offset, offset + rows), 1));
   return in_row_major(where(kept, x, scalar_tensor(0, x.dtype())));
 }

@@ -6,6 +6,7 @@
 #include "ebb/ops/normalization.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/elementwise.h"
@@ -152,6 +153,7 @@ Tensor batch_norm(const Tensor& x, const Tensor& running_mean, const Tensor& run
   require(count != 1, "batch_norm: training needs more than one value per channel, but the input is {}",
           x.shape());
   if (count == 0) {
+    const OnDeviceOf beside(x);
     in[kCenter] = in[kVariance] = ones({x.extent(1)}, in[kX].dtype());
   } else {
     const ScopedValue no_grad(modes().grad_enabled, false);

@@ -10,6 +10,7 @@
 #include "ebb/ops/random.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/interceptor.h"
@@ -45,6 +46,7 @@ Tensor probabilities(const Tensor& query, const Tensor& key, const Tensor& bias,
   if (keep) scores = where(keep, scores, attrs.fill);
   if (bias) scores = scores + bias;
   if (attrs.causal) {
+    const OnDeviceOf beside(scores);
     scores = scores + triu(full({query.extent(-2), key.extent(-2)}, -kInfinity, scores.dtype()), 1);
   }
   if (attrs.zeroed == ZeroedRows::kFullyMasked) {

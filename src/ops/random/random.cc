@@ -8,6 +8,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
 #include "ops/backend.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/movement/creation.h"
 #include "ops/movement/view.h"
@@ -45,7 +46,9 @@ Types probabilities_shape(Operands in, const Attributes&) {
   return Type{DType::kFloat64, in[0].shape()};
 }
 
-Tensor draw(RandomAttrs attrs) { return apply(kRandom, {next_random_key()}, std::move(attrs)); }
+Tensor draw(RandomAttrs attrs) {
+  return apply(kRandom, {move_to(next_random_key(), creation_device())}, std::move(attrs));
+}
 
 Tensor draw_floating(std::string_view op, RandomAttrs::Distribution distribution, const Shape& shape,
                      DType dtype) {
@@ -71,7 +74,7 @@ std::pair<int64_t, int64_t> exact_range(DType dtype) {
 constexpr Operator kRandomKey{.name = "random_key",
                               .shape = key_shape,
                               .cost = traffic,
-                              .kernel = {from_host<key_kernel>},
+                              .kernel = from_host<key_kernel>(),
                               .pure = false};
 constexpr Operator kRandom{.name = "random",
                            .dtypes = only(DType::kInt64),
@@ -157,12 +160,14 @@ Tensor randperm(int64_t count) {
 }
 
 Tensor bernoulli(const Tensor& p) {
+  const OnDeviceOf beside(p);
   return to(lt(draw_floating("bernoulli", RandomAttrs::kUniform, p.shape(), computed_as(p.dtype())), p),
             p.dtype());
 }
 
 Tensor multinomial(const Tensor& weights, int64_t num_samples, bool replacement) {
   require(num_samples > 0, "multinomial: the number of samples must be positive, not {}", num_samples);
+  const OnDeviceOf beside(weights);
   const Tensor p = apply(kProbabilities, {weights}, ProbabilitiesAttrs{replacement ? 1 : num_samples});
   if (!replacement) {
     // Each position draws an exponential time whose rate is its weight, and those with the shortest times are
@@ -181,17 +186,20 @@ Tensor dropout(const Tensor& x, double p, bool training) {
   require(p >= 0 && p <= 1, "dropout: the probability must be between 0 and 1, not {}", p);
   // Not written with `?:`, inside which GCC 12 destroys the braced list below too early.
   if (!training || p == 0) return x;
-  return as_elementwise(apply(kDropout, {x, next_random_key()}, DropoutAttrs{p}), {x});
+  return as_elementwise(apply(kDropout, {x, move_to(next_random_key(), device_holding(x))}, DropoutAttrs{p}),
+                        {x});
 }
 
 const Tensor& uniform_(const Tensor& x, double from, double to) {
   require(from <= to && std::isfinite(to - from), "uniform_: [{}, {}) is not a finite range", from, to);
+  const OnDeviceOf beside(x);
   return copy_(x,
                draw_floating("uniform_", RandomAttrs::kUniform, x.shape(), x.dtype()) * (to - from) + from);
 }
 
 const Tensor& normal_(const Tensor& x, double mean, double std) {
   require(std >= 0, "normal_: the standard deviation must not be negative, but is {}", std);
+  const OnDeviceOf beside(x);
   return copy_(
       x, draw_floating("normal_", RandomAttrs::kNormal, x.shape(), computed_as(x.dtype())) * std + mean);
 }

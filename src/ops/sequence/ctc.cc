@@ -5,6 +5,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/movement/creation.h"
 #include "ops/rules.h"
 
@@ -59,6 +60,7 @@ Tensor pad_targets(const Tensor& targets, const Tensor& lengths) {
           "ctc_loss: the target lengths add up to {}, but there are {} targets", total, targets.extent(0));
   const Dim longest = read_sizes(clamp(amax(lengths), 0, total))[0];
   const Tensor starts = unsqueeze(cumsum(lengths, 0) - lengths, 1);
+  const OnDeviceOf beside(lengths);
   return index_select(targets, 0, clamp(starts + arange(0, longest), 0, total - 1));
 }
 

@@ -103,14 +103,14 @@ Tensors suppress(Operands in, const Attributes& attrs) {
   // Counts one class's ranking and kept boxes. A vector that grows can take three times its size.
   constexpr int64_t kGrowth = 3;
   Charge working(int64_t{sizeof(Ranking::Entry) + kGrowth * sizeof(Box)} * in[1].size(2));
-  const auto dense_on_host = [](const Tensor& x) {
-    if (x.dtype() == DType::kFloat32 && x.is_contiguous() && !x.impl().storage->device) return x;
+  const auto dense_floats = [](const Tensor& x) {
+    if (x.dtype() == DType::kFloat32 && x.is_contiguous()) return x;
     Tensor copy = Tensor::allocate(DType::kFloat32, x.sizes());
     copy_elements(x, copy);
     return copy;
   };
-  const Tensor boxes = dense_on_host(in[0]);
-  const Tensor scores = dense_on_host(in[1]);
+  const Tensor boxes = dense_floats(in[0]);
+  const Tensor scores = dense_floats(in[1]);
   const auto most = in[2].item<int64_t>();
   const auto most_overlap = in[3].item<float>();
   const auto least_score = in[4].item<float>();

@@ -13,7 +13,8 @@ namespace {
 
 // Copies into the room after an input. That is outside the plan's buffers, where the scheduler cannot see who
 // reads it, so the operator is marked impure, which keeps its step from being moved.
-constexpr Operator kAppend{.name = "append", .cost = traffic, .kernel = {copy_call}, .pure = false};
+constexpr Operator kAppend{
+    .name = "append", .cost = traffic, .kernel = {.run = copy_call, .on_devices = true}, .pure = false};
 
 // Planning follows a run, which has pushed the graph out of the cache, and a weight lies four pointers away
 // from its node. So each of those pointers is prefetched one node before it is followed.
@@ -108,8 +109,8 @@ class Planner final : public Executor {
     const Tensor& x = plan_.inputs.emplace_back(make_tensor(
         new_planned_storage(actual.nbytes(), kNone, actual.impl().storage->device), type_of(actual),
         actual.is_contiguous() && stage_.appending.empty() ? Ints() : actual.strides()));
-    const bool needs_tidying = stage_.tidies_inputs && !x.is_contiguous() && value_of(input)->uses > 0;
-    values_[value_of(input)] = needs_tidying ? row_major_copy(x) : x;
+    const bool needs_copy = (stage_.tidies_inputs && !x.is_contiguous()) || !backend.holds(x);
+    values_[value_of(input)] = needs_copy && value_of(input)->uses > 0 ? row_major_copy(x) : x;
   }
 
   void add_node(const Node& node) {
@@ -139,7 +140,9 @@ class Planner final : public Executor {
 
   bool can_deliver(const Tensor& x) const {
     const size_t index = buffer_of(plan_, x);
-    if (index == kNone) return false;
+    // A device's steps keep to the arena, whose addresses are the same in every run, so that they can be
+    // recorded.
+    if (index == kNone || (backend.device() && stage_.delivery == Stage::kRowMajor)) return false;
     const Buffer& buffer = plan_.buffers[index];
     return buffer.result == kNone && fills(x, buffer) &&
            (x.is_contiguous() || stage_.delivery == Stage::kDense);

@@ -57,6 +57,8 @@ struct Wave {
   std::vector<size_t> starts = {};
 };
 
+class Recordings;
+
 /// The kernel calls of some nodes for one set of sizes, and the place of every tensor. Its tensors point
 /// nowhere until the input storages are set and `place` is called, so a plan serves one thread at a time.
 struct Plan {
@@ -69,6 +71,8 @@ struct Plan {
   /// The buffers that outlive the plan, and so lie outside the arena. For a run, one per output.
   std::vector<size_t> results;
   int64_t arena_bytes = 0;
+  /// What a device has recorded of earlier runs. Null on the host, and before the first.
+  mutable std::shared_ptr<Recordings> recordings;
 
   /// Points the buffers at an arena, and at memory for each result.
   void place(std::byte* arena, List<std::byte*> result_memory) const;

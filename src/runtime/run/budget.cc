@@ -71,6 +71,7 @@ void MemoryBudget::run(int64_t given_bytes, FunctionRef<void()> work) {
 }
 
 void MemoryBudget::hand_over(const Tensor& x) {
+  if (auto* on_device = std::get_deleter<ChargedDeleter>(x.impl().storage)) on_device->charge = {};
   if (!std::get_deleter<Deleter>(x.impl().storage)) return;
   auto& storage = static_cast<Storage&>(*x.impl().storage);
   if (storage.charge.bytes() == 0) return;

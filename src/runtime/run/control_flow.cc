@@ -4,6 +4,7 @@
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
 #include "graph/tracer.h"
+#include "ops/device.h"
 #include "ops/movement/copy.h"
 #include "ops/rules.h"
 #include "platform/cancellation.h"
@@ -101,8 +102,10 @@ Tensors run_loop(Operands in, const Attributes& attrs) {
 }
 
 // They have no cost rule: their cost is that of their bodies, which depends on values.
-constexpr Operator kIf{.name = "if", .shape = control_shape, .dynamic = run_if};
-constexpr Operator kLoop{.name = "loop", .shape = control_shape, .dynamic = run_loop};
+constexpr Operator kIf{
+    .name = "if", .shape = control_shape, .kernel = {.on_devices = true}, .dynamic = run_if};
+constexpr Operator kLoop{
+    .name = "loop", .shape = control_shape, .kernel = {.on_devices = true}, .dynamic = run_loop};
 
 // Tells local symbols from outer ones. A local symbol was invented while the bodies were traced, that is
 // after the Scope was made, and means nothing outside them.
@@ -314,7 +317,8 @@ void ScanOutput::add(const Tensor& piece) {
           "iteration {} scans a tensor of shape {}, but the first scanned {}", count_, piece.shape(), shape_);
   const int64_t number = count_++;
   if (iterations_ > 0) {
-    if (!whole_) whole_ = allocate_tensor({piece.dtype(), shape_.inserting(0, iterations_)});
+    if (!whole_)
+      whole_ = allocate_on(device_holding(piece), {piece.dtype(), shape_.inserting(0, iterations_)});
     if (piece.numel() > 0) copy_elements(piece, make_view(whole_, shape_, {{}, number * piece.numel()}));
     return;
   }

@@ -4,6 +4,7 @@
 #include "core/spelling.h"
 #include "core/threads/parallel.h"
 #include "core/threads/pool.h"
+#include "ops/accelerator.h"
 #include "platform/clock.h"
 #include "platform/float_modes.h"
 #include "runtime/plan/footprint.h"
@@ -40,7 +41,7 @@ std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions&
                                                  const Backend& backend, const LoadedConstants* shared) {
   require(options.memory_limit >= 0, "memory_limit: expected a number of bytes, found {}",
           options.memory_limit);
-  require(options.precision == Precision::kFloat32 || options.optimize,
+  require(options.precision != Precision::kBFloat16 || options.optimize,
           "precision: bf16 needs optimisation, since a graph run as written keeps its own precision");
   require(!options.skip_padding || options.optimize,
           "skip_padding needs optimisation, since a graph run as written computes every position");
@@ -64,6 +65,10 @@ std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions&
   return model;
 }
 
+std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options) {
+  return prepare_model(std::move(graph), options, backend_for(options.device));
+}
+
 Model finish_model(std::shared_ptr<detail::ModelImpl> model) {
   const FloatModes standard;
   const Stopwatch reading;
@@ -76,6 +81,10 @@ Model finish_model(std::shared_ptr<detail::ModelImpl> model) {
 
 Model make_model(Graph graph, const LoadOptions& options, const Backend& backend) {
   return finish_model(prepare_model(std::move(graph), options, backend));
+}
+
+Model make_model(Graph graph, const LoadOptions& options) {
+  return finish_model(prepare_model(std::move(graph), options));
 }
 
 size_t input_index(const Model& model, std::string_view name) {

@@ -28,12 +28,15 @@ struct detail::ModelImpl {
 
 /// Optimises a graph without reading its weights. The result can be asked about, but not run.
 std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options,
-                                                 const Backend& backend = cpu_backend(),
+                                                 const Backend& backend,
                                                  const LoadedConstants* shared = nullptr);
+/// The same, for the device that the options name.
+std::shared_ptr<detail::ModelImpl> prepare_model(Graph graph, const LoadOptions& options);
 /// Reads a prepared model's weights, unless no run of it could keep to its memory limit.
 Model finish_model(std::shared_ptr<detail::ModelImpl> model);
 /// `prepare_model`, and then `finish_model`.
-Model make_model(Graph graph, const LoadOptions& options, const Backend& backend = cpu_backend());
+Model make_model(Graph graph, const LoadOptions& options, const Backend& backend);
+Model make_model(Graph graph, const LoadOptions& options);
 
 /// Model::run by position, for a caller that learns the outputs' sizes from the run.
 void run_model(const Model& model, TensorList in, std::span<Tensor> out, const RunOptions& options,

@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "graph/tracer.h"
 #include "ops/apply.h"
+#include "ops/device.h"
 #include "runtime/plan/plan.h"
 
 namespace ebb {
@@ -62,6 +63,10 @@ Tensors replay(const Graph& graph, TensorList inputs, Bindings bindings) {
     if (tracer) tracer->label(node->name, node->kind);
     Tensors in;
     for (const Tensor& x : node->inputs) in.push_back(read(x));
+    // The graph's constants are on the host, and go to the device of the tensors that they meet.
+    if (const Backend* device = backend_of(in).device()) {
+      for (Tensor& x : in) x = move_to(x, device);
+    }
     blaming(node.get(), [&] {
       const Tensors out = call_again(*node, in, bindings);
       for (size_t i = 0; i < out.size(); ++i) values[value_of(node->outputs[i])].tensor = out[i];

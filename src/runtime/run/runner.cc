@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/overlap.h"
 #include "core/threads/parallel.h"
+#include "runtime/run/recordings.h"
 #include "runtime/run/replay.h"
 
 namespace ebb {
@@ -36,6 +37,17 @@ void run_step(const Plan& plan, size_t index, StepObserver* observer) {
   });
 }
 
+void run_on_device(const Plan& plan, StepObserver* observer) {
+  const auto run = [&](size_t index) { run_step(plan, index, observer); };
+  if (observer) {
+    for (size_t index = 0; index < plan.steps.size(); ++index) run(index);
+  } else {
+    if (!plan.recordings) plan.recordings = std::make_shared<Recordings>();
+    plan.recordings->run(plan, run);
+  }
+  plan.backend->wait();  // So that it is this run that reports its bad input.
+}
+
 }  // namespace
 
 RunContext& run_context() {
@@ -45,6 +57,7 @@ RunContext& run_context() {
 
 void run_steps(const Plan& plan) {
   const RunContext context = run_context();
+  if (plan.backend->device()) return run_on_device(plan, context.observer);
   const std::function<bool()>* const cancelled = cancel_check();
   // An observer times steps one after another, so waves are ignored for it.
   auto wave = context.observer ? plan.waves.end() : plan.waves.begin();

@@ -6,7 +6,11 @@
 #include "core/arithmetic.h"
 #include "core/check.h"
 #include "core/threads/parallel.h"
+#include "ebb/ops/elementwise.h"
+#include "ebb/ops/reduction.h"
 #include "graph/rewrite.h"
+#include "ops/device.h"
+#include "ops/elementwise/bit_cast.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/copy.h"
 #include "platform/float_modes.h"
@@ -17,6 +21,12 @@
 
 namespace ebb {
 namespace {
+
+Tensor bits_of(const Tensor& floats) {
+  return bit_cast(floats, is_half(floats.dtype())             ? DType::kInt16
+                          : floats.dtype() == DType::kFloat32 ? DType::kInt32
+                                                              : DType::kInt64);
+}
 
 // An input of the model, such as past keys, that is fed from one of the outputs of the run before.
 struct Cache {
@@ -34,6 +44,10 @@ struct Cache {
   bool is_continued_by(const Tensor& present, int64_t length) const {
     if (present.size(axis) < length) return false;
     if (join || length == 0 || present.numel() == 0) return true;
+    if (device_holding(present)) {
+      const Tensor start = make_view(present, first(length).shape(), {present.strides()});
+      return all(eq(bits_of(start), bits_of(first(length)))).item<bool>();
+    }
     const int64_t position_bytes = buffer.stride(axis) * item_size(buffer.dtype());
     const std::byte* past = buffer.bytes();
     for (int64_t at = 0; at < present.nbytes(); at += present.size(axis) * position_bytes) {
@@ -124,7 +138,7 @@ struct State::Impl {
     };
     if (std::equal(caches.begin(), caches.end(), types.begin(), has_type)) return;
     free_caches();
-    const auto memory = allocate_lasting_storage(bytes.value());
+    const auto memory = program.backend().allocate(bytes.value(), Lifetime::kArena);
     for (size_t i = 0, offset = 0; i < caches.size(); ++i) {
       caches[i].buffer = make_tensor(memory, types[i], {}, static_cast<int64_t>(offset));
       offset += round_up(caches[i].buffer.nbytes(), kAlignment);
@@ -146,7 +160,7 @@ struct State::Impl {
     NamedTensors all;
     for (const auto& [name, x] : inputs) {
       const Tensor& dense =
-          all.emplace_back(name, x.is_contiguous() ? x : allocate_tensor(type_of(x))).second;
+          all.emplace_back(name, x.is_contiguous() ? x : allocate_on(device_holding(x), type_of(x))).second;
       if (!x.is_contiguous()) copy_elements(x, dense);
     }
     for (size_t i = 0; i < caches.size(); ++i)
@@ -177,9 +191,10 @@ struct State::Impl {
 
   std::shared_ptr<detail::Storage> arena_of(int64_t bytes) {
     // Under a memory limit the budget keeps the freed arena as a spare, where other runs can use it too.
-    if (model.impl().budget) return allocate_lasting_storage(bytes);
+    if (model.impl().budget) return program.backend().allocate(bytes, Lifetime::kArena);
     // With room to spare, since some models' scratch grows a little with every position.
-    if (!kept_arena || kept_arena->bytes < bytes) kept_arena = allocate_lasting_storage(2 * bytes);
+    if (!kept_arena || kept_arena->bytes < bytes)
+      kept_arena = program.backend().allocate(2 * bytes, Lifetime::kArena);
     return kept_arena;
   }
 

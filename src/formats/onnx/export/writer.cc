@@ -5,6 +5,7 @@
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
 #include "formats/onnx/wire/tensors.h"
+#include "ops/device.h"
 
 namespace ebb::onnx_export {
 namespace {
@@ -105,7 +106,7 @@ Name Writer::store(const Tensor& x, std::string_view wish) {
 }
 
 Name Writer::small_constant(const Tensor& x) {
-  const Tensor dense = contiguous(x);
+  const Tensor dense = readable_on_host(x);
   const char* bytes = reinterpret_cast<const char*>(dense.bytes());
   Name& name = small_constants_[to_string(type_of(x)).append(bytes, bytes + dense.nbytes())];
   if (name.empty()) name = store(x, "constant");

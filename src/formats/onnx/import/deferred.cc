@@ -111,6 +111,7 @@ Cost deferred_cost(const Usage& usage) {
 constexpr Operator kDeferred{.name = "deferred",
                              .shape = deferred_shape,
                              .cost = deferred_cost,
+                             .kernel = {.on_devices = true},
                              .dynamic = run_deferred,
                              .pure = false};
 

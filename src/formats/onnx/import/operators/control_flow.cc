@@ -31,6 +31,7 @@ constexpr Operator kRefusal{
     .name = "refusal",
     .shape = [](Operands, const Attributes& attrs) { return attrs.as<RefusalAttrs>().results; },
     .cost = traffic,
+    .kernel = {.on_devices = true},
     .dynamic = [](Operands, const Attributes& attrs) -> Tensors {
       throw Error(attrs.as<RefusalAttrs>().message);
     },

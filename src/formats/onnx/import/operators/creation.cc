@@ -68,7 +68,7 @@ constexpr Operator kSeededKey{
     .name = "seeded_key",
     .shape = [](Operands, const Attributes&) -> Types { return Type{DType::kInt64, {2}}; },
     .cost = traffic,
-    .kernel = {from_host<seeded_key_kernel>},
+    .kernel = from_host<seeded_key_kernel>(),
     .pure = false};
 
 /// A node with a seed gives the same series of results after every load.
