@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "core/portable.h"
 #include "ebb/dtype.h"
 
 namespace ebb {
@@ -20,7 +21,7 @@ inline float round_to_odd(double value) {
 /// What a change of dtype means. Floating results round to nearest. Integers wrap into narrower integers.
 /// Floating values are truncated into integers and saturate, with NaN giving zero. Anything but zero is true.
 template <class To, class From>
-To convert(From value) {
+EBB_PORTABLE To convert(From value) {
   if constexpr (std::is_class_v<From>) {
     return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_class_v<To>) {

@@ -1,14 +1,12 @@
 #pragma once
 
+#include "ops/elementwise/fixed_point_math.h"
 #include "ops/operator.h"
 
 // Exact sums, for the residual streams of reversible layers. Each number is an integer `count` times its own
 // unit, 2^-`exponent`. While the unit does not change, subtraction undoes addition exactly.
 
 namespace ebb {
-
-/// The exponent of a number that has been zero so far, and so has no unit yet.
-inline constexpr int16_t kNoUnit = 1024;
 
 /// What must be recorded about additions so that they can be undone.
 struct FixedPointLog {
