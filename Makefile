@@ -62,6 +62,10 @@ run: command ## build the command, and classify ten handwritten digits
 demo: build ## train a small reversible language model: make demo TEXT=FILE
 	$(PYTHON) examples/reversible_lm.py $(TEXT)
 
+cuda: override CMAKE_FLAGS += -DEBB_CUDA=ON
+cuda: configure ## build the CUDA back end, and a command and a module that load it
+	$(COMPILE) --target _ebb ebb_cli ebb_cuda
+
 test: build ## run the tests, those of kernels on every instruction set
 	@tools/pip-install $(VENV) test
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure
@@ -131,6 +135,7 @@ api: build ## rewrite the stubs and the references, and record new public names
 	$(PYTHON) tools/write_stubs.py
 	$(PYTHON) -m tools.api
 
+bench: override CMAKE_FLAGS += $(if $(filter cuda,$(ONLY)),-DEBB_CUDA=ON)
 bench: build ## run every benchmark, or one: make bench ONLY="inference resnet --quick"
 	@tools/apt-install fortunes
 	@tools/pip-install $(VENV) test peers classical-peers $(if $(filter language,$(or $(ONLY),language)),language-peers)

@@ -9,6 +9,7 @@ from bench.timing import program
 HERE = Path(__file__).parent
 
 scripts = [file.stem for file in sorted(HERE.glob("[a-z]*.py")) if "\ndef main(" in file.read_text()]
+scripts.remove("cuda")  # It needs a GPU, so it runs only when named.
 commands = {name: [sys.executable, "-m", f"bench.{name}"] for name in ["inference", *scripts]}
 commands |= {file.name: [program(f"bench/bench_{file.stem}")] for file in sorted(HERE.glob("*.cc"))}
 

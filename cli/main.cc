@@ -340,9 +340,7 @@ class Parser {
         app, "--threads", "N", "By default, as many as there are usable CPUs",
         [this](const std::string& text) { options_.load.threads = parse_integer("--threads", text, 1); });
     add_value(app, "--precision", "NAME", "What products multiply in", [this](const std::string& name) {
-      options_.load.precision = name == "bf16"   ? Precision::kBFloat16
-                                : name == "tf32" ? Precision::kTensorFloat32
-                                                 : Precision::kFloat32;
+      options_.load.precision = parse_precision(name);
     })->check(one_of({"f32", "bf16", "tf32"}));
     add_value(app, "--device", "NAME", "Where the model runs; by default cpu",
               [this](const std::string& name) {

@@ -4,6 +4,7 @@
 
 #include "analysis/report/text.h"
 #include "core/check.h"
+#include "python.h"
 
 namespace ebb::cli {
 namespace {
@@ -70,6 +71,8 @@ const char* ending_of(const train::Job& job) {
 }  // namespace
 
 train::Settings settings_of(const Options& options) {
+  require(options.load.device == Device::kCpu || job_of(options) != "chats",
+          "--device: a language model is trained only on the CPU");
   train::Settings settings = options.training;
   settings.model = options.model;
   settings.output = options.output.value_or("");

@@ -63,12 +63,10 @@ foreach(name cudart cublas cublasLt cudnn)
 endforeach()
 
 # Not CMake's own support for CUDA, which has no C++20 before 3.25.2.
-set(nvcc_flags -std=c++20 -O2 -DNDEBUG --expt-relaxed-constexpr
-  -gencode arch=compute_80,code=[${EBB_CUDA_ARCHITECTURES}] -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra
+set(nvcc_flags -std=c++20 -O2 -DNDEBUG --expt-relaxed-constexpr -fmad=false
+  -gencode arch=compute_80,code=[${EBB_CUDA_ARCHITECTURES}] -Xcompiler -fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-missing-field-initializers
+  -Werror all-warnings
   -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include)
-if(CMAKE_COMPILE_WARNING_AS_ERROR)
-  list(APPEND nvcc_flags -Werror all-warnings -Xcompiler -Werror)
-endif()
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/kernels)
 foreach(source ${EBB_CUDA_KERNELS})
   cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${PROJECT_SOURCE_DIR}/src/cuda OUTPUT_VARIABLE name)

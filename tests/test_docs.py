@@ -41,4 +41,5 @@ def test_links_resolve(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text()
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+    # The README must not offer the CUDA back end before that has run on a GPU.
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == ["cuda.md"]

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ebb import _ebb
-from ebb._ebb import Tensor, from_dlpack
+from ebb._devices import moved
+from ebb._ebb import Tensor
 from ebb._layout import arranged_like
 from ebb._lazy import complex_package
 from ebb._types import (
@@ -28,7 +29,6 @@ from ebb._types import (
     int16,
     int32,
     int64,
-    require_cpu,
     uint8,
 )
 from ebb._types import memory_format as Format
@@ -42,6 +42,7 @@ __all__ = [
 ]  # fmt: skip
 
 Sizes = int | Sequence[int]
+DLPACK_CPU, DLPACK_CUDA = 1, 2
 
 
 def one_list(values: tuple[Any, ...], keyword: Sequence[int] | None = None) -> Sequence[int]:
@@ -54,8 +55,14 @@ def one_list(values: tuple[Any, ...], keyword: Sequence[int] | None = None) -> S
 
 
 def finish(x: Tensor, device: Device, requires_grad: bool) -> Tensor:
-    require_cpu(device)
+    if device is not None:
+        x = moved(x, device)
     return x.requires_grad_() if requires_grad else x
+
+
+def like(x: Tensor, device: Device) -> Device:
+    """The device of a result that takes after x."""
+    return "cuda" if device is None and _ebb.is_on_gpu(x) else device
 
 
 def _default_for(*numbers: object) -> dtype | None:
@@ -78,7 +85,9 @@ def _require_room(array: Any, dtype: dtype) -> None:
 
 def as_tensor(data: Any, dtype: dtype | None = None, device: Device = None) -> Tensor:
     """Like `tensor`, but shares the memory and history of `data` where it can."""
-    require_cpu(device)
+    if device is not None:
+        placed: Tensor = moved(as_tensor(data, dtype), device)
+        return placed
     dtype = PYTHON_TYPES.get(dtype, dtype)
     if isinstance(data, Tensor):
         return data.to(dtype)
@@ -94,7 +103,7 @@ def as_tensor(data: Any, dtype: dtype | None = None, device: Device = None) -> T
         dtype = default_dtype()
     elif dtype is not None and isinstance(data, list | tuple | int):
         _require_room(np.asarray(array), dtype)
-    return _ebb.to(x, dtype or x.dtype)
+    return _ebb.to_creation_device(_ebb.to(x, dtype or x.dtype))
 
 
 def tensor(
@@ -123,6 +132,14 @@ def from_numpy(array: NDArray[Any]) -> Tensor:
     if isinstance(array, np.ndarray) and array.dtype.kind == "c":
         return as_tensor(array)
     return _ebb.from_numpy(array)
+
+
+def from_dlpack(source: Any) -> Tensor:
+    """A tensor that shares the memory of another library's, on the CPU or on the GPU."""
+    if hasattr(source, "__dlpack_device__") and source.__dlpack_device__()[0] == DLPACK_CUDA:
+        # The lender makes Ebb's stream wait for what it has queued.
+        source = source.__dlpack__(stream=_ebb.gpu_stream())
+    return _ebb.from_dlpack(source)
 
 
 def frombuffer(
@@ -255,7 +272,7 @@ def full_like(
     memory_format: Format | None = None,
 ) -> Tensor:
     x = _ebb.full(input.shape, fill_value, dtype or input.dtype)
-    return finish(arranged_like(x, input, memory_format), device, requires_grad)
+    return finish(arranged_like(x, input, memory_format), like(input, device), requires_grad)
 
 
 def zeros_like(

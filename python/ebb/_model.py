@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from ebb import _ebb, _reports
 from ebb._checkpoints import is_checkpoint
-from ebb._types import Device, Error, require_cpu
+from ebb._devices import names_gpu
+from ebb._types import Device, Error
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -143,6 +144,7 @@ def load(
     winograd: bool = True,
     split: str = "auto",
     skip_padding: bool = False,
+    device: Device = None,
     map_location: Device = None,
     weights_only: bool = True,
 ) -> Model | Any:
@@ -151,10 +153,10 @@ def load(
     The path of a safetensors file, or of a PyTorch checkpoint, gives what was saved there. That runs no code,
     whatever `weights_only` says.
     """
-    require_cpu(map_location)
+    on_gpu = names_gpu(device) | names_gpu(map_location)
     options = (threads, precision, optimize, memory_limit, winograd, split, skip_padding)
-    if precision not in ("f32", "bf16"):
-        raise Error(f'load: precision {precision!r} is not supported; expected "f32" or "bf16"')
+    if precision not in ("f32", "bf16", "tf32"):
+        raise Error(f'load: precision {precision!r} is not supported; expected "f32", "bf16" or "tf32"')
     if threads is not None and not 0 < threads < 2**31:
         raise Error(f"load: threads is {threads}; expected a positive number, or None")
     if isinstance(memory_limit, str):
@@ -175,9 +177,13 @@ def load(
             from ebb import _serialization, serialization
 
             if is_checkpoint(source):
-                return serialization.load(source, map_location, weights_only=weights_only)
-            return _serialization.load_saved(source)
-        bf16, limit = precision == "bf16", int(memory_limit or 0)
+                return serialization.load(
+                    source, map_location if device is None else device, weights_only=weights_only
+                )
+            return _serialization.load_saved(source, on_gpu)
+        limit = int(memory_limit or 0)
         return Model(
-            _ebb.load_model(data, is_path, threads or 0, bf16, optimize, winograd, split, limit, skip_padding)
+            _ebb.load_model(
+                data, is_path, threads or 0, precision, optimize, winograd, split, limit, skip_padding, on_gpu
+            )
         )

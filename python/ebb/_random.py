@@ -7,10 +7,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from ebb import _ebb
-from ebb._creation import Sizes, finish, one_list
+from ebb._creation import Sizes, finish, like, one_list
+from ebb._devices import GPU, beside, names_gpu
 from ebb._ebb import Tensor, get_rng_state, set_rng_state
 from ebb._layout import arranged_like
-from ebb._types import Device, Error, default_dtype, device, dtype, int64, require_cpu
+from ebb._types import Device, Error, default_dtype, device, dtype, int64
 from ebb._types import memory_format as Format
 
 __all__ = [
@@ -26,7 +27,8 @@ class Generator:
     device = device()
 
     def __init__(self, device: Device = None) -> None:
-        require_cpu(device)
+        if names_gpu(device):  # A stream gives the same numbers on either device.
+            self.device = GPU
         self._state = _ebb.full((2,), 0)
 
     def manual_seed(self, seed: int) -> Generator:
@@ -126,7 +128,7 @@ def rand_like(
     memory_format: Format | None = None,
 ) -> Tensor:
     x = rand(input.shape, generator=generator, dtype=dtype or input.dtype)
-    return finish(arranged_like(x, input, memory_format), device, requires_grad)
+    return finish(arranged_like(x, input, memory_format), like(input, device), requires_grad)
 
 
 def randn_like(
@@ -139,7 +141,7 @@ def randn_like(
     memory_format: Format | None = None,
 ) -> Tensor:
     x = randn(input.shape, generator=generator, dtype=dtype or input.dtype)
-    return finish(arranged_like(x, input, memory_format), device, requires_grad)
+    return finish(arranged_like(x, input, memory_format), like(input, device), requires_grad)
 
 
 def randint(
@@ -175,7 +177,7 @@ def randint_like(
     memory_format: Format | None = None,
 ) -> Tensor:
     x = randint(low, high, input.shape, generator=generator, dtype=dtype or input.dtype)
-    return finish(arranged_like(x, input, memory_format), device, requires_grad)
+    return finish(arranged_like(x, input, memory_format), like(input, device), requires_grad)
 
 
 def randperm(
@@ -207,7 +209,8 @@ def normal(
 
 
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
-    chances = input.detach() if p is None else _ebb.full(input.shape, float(p))
+    with beside(input):
+        chances = input.detach() if p is None else _ebb.full(input.shape, float(p))
     if _ebb.has_data(chances) and not ((chances >= 0) & (chances <= 1)).all():
         raise Error("bernoulli: expected probabilities between 0 and 1")
     with drawing_from(generator):

@@ -89,9 +89,11 @@ def save(obj: Any, f: Path) -> None:
     _ebb.save_safetensors(os.fsencode(f), tensors, metadata)
 
 
-def load_saved(path: Path) -> Any:
+def load_saved(path: Path, on_gpu: bool = False) -> Any:
     """What `save` was given, or the tensors of any other safetensors file."""
     tensors, metadata = _ebb.load_safetensors(os.fsencode(path))
+    for name in tensors if on_gpu else ():
+        tensors[name] = _ebb.to_gpu(tensors[name])
     if _STRUCTURE not in metadata and _TRAINED not in metadata:
         return tensors
     if (version := metadata.get(_VERSION_KEY)) not in _VERSIONS:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from ebb import _ebb, _types, amp, cuda
+from ebb._devices import GPU, names_gpu
 from ebb._ebb import Tensor
 from ebb._types import Device, Error
 
@@ -43,11 +44,12 @@ def set_default_tensor_type(t: Callable[[], Tensor] | str) -> None:
 
 
 def get_default_device() -> _types.device:
-    return _types.device()
+    return GPU if _ebb.creates_on_gpu() else _types.CPU
 
 
 def set_default_device(device: Device) -> None:
-    _types.require_cpu(device)
+    """Where this thread makes tensors and layers that are given no device."""
+    _ebb.exchange_creation_device(names_gpu(device))
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:
@@ -81,9 +83,24 @@ def get_num_interop_threads() -> int:
     return int(_requested["interop_threads"])
 
 
-def _absent_device(**more: Any) -> SimpleNamespace:
-    shared = ("device_count", "empty_cache", "is_available", "manual_seed", "manual_seed_all")
-    return SimpleNamespace(**{name: getattr(cuda, name) for name in shared}, **more)
+def _absent_device() -> SimpleNamespace:
+    return SimpleNamespace(
+        device_count=lambda: 0,
+        is_available=lambda: False,
+        empty_cache=lambda: None,
+        manual_seed=lambda seed: None,
+        manual_seed_all=lambda seed: None,
+    )
+
+
+class _Version:
+    hip = xpu = None
+    debug = False
+
+    @property
+    def cuda(self) -> str | None:
+        number = _ebb.gpu_status()["runtime_version"] if cuda.is_available() else None
+        return number and f"{number // 1000}.{number % 1000 // 10}"
 
 
 def _unchanged(fn: Any = None, *args: Any, **options: Any) -> Any:
@@ -98,7 +115,10 @@ def _record_function(name: str, args: str | None = None) -> Iterator[None]:
 
 
 profiler = SimpleNamespace(record_function=_record_function)
-accelerator = _absent_device(current_accelerator=lambda check_available=False: None)
+accelerator = SimpleNamespace(
+    **{name: getattr(cuda, name) for name in (*vars(_absent_device()), "synchronize")},
+    current_accelerator=lambda check_available=False: _types.device("cuda") if cuda.is_available() else None,
+)
 mps, xpu = _absent_device(), _absent_device()
 cpu = SimpleNamespace(
     amp=SimpleNamespace(**amp._for_device("cpu", _types.bfloat16)),
@@ -116,4 +136,4 @@ compiler: SimpleNamespace = SimpleNamespace(
     reset=lambda: None,
     cudagraph_mark_step_begin=lambda: None,
 )
-version = SimpleNamespace(cuda=None, hip=None, xpu=None, debug=False)
+version = _Version()

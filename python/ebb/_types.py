@@ -170,7 +170,7 @@ class iinfo:
 
 @dataclass(frozen=True, init=False)
 class device:
-    """A place for tensors. Any can be named, but only the CPU can be used."""
+    """A place for tensors. Any can be named, but only the CPU and one CUDA device can be used."""
 
     type: str
     index: int | None
@@ -178,15 +178,19 @@ class device:
     def __init__(self, type: str | device = "cpu", index: int | None = None) -> None:
         kind, colon, number = str(type).partition(":")
         if kind not in ("cpu", "cuda", "meta", "mps", "xpu") or (colon and not number.isdecimal()):
-            raise Error(f"device {type!r} is not supported: Ebb runs on the CPU")
+            raise Error(f'device {type!r} is not supported; expected "cpu" or "cuda"')
         vars(self).update(type=kind, index=int(number) if colon else index)
 
     def __enter__(self) -> device:
-        require_cpu(self)
+        from ebb._devices import enter_default
+
+        enter_default(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        from ebb._devices import leave_default
+
+        leave_default()
 
     def __str__(self) -> str:
         return self.type if self.index is None else f"{self.type}:{self.index}"
@@ -196,9 +200,4 @@ class device:
 
 
 CPU = device()
-Device = str | device | None
-
-
-def require_cpu(where: object) -> None:
-    if where is not None and str(where) not in ("cpu", "cpu:0"):
-        raise Error(f"device {where!r} is not supported: Ebb runs on the CPU")
+Device = str | device | int | None

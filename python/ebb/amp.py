@@ -45,7 +45,7 @@ def _is_cpu(owner: str, device_type: str, enabled: bool) -> bool:
     if device_type != "cpu" and device_type not in _ABSENT_DEVICES:
         raise Error(f"{owner}: the device type is {device_type!r}; expected one such as 'cpu'")
     if device_type != "cpu" and enabled:
-        warnings.warn(f"{owner}: there is no {device_type} device, so it is disabled", stacklevel=3)
+        warnings.warn(f"{owner}: it works only on the CPU, so for {device_type} it is disabled", stacklevel=3)
     return device_type == "cpu"
 
 

@@ -54,7 +54,7 @@ def init_process_group(
 ) -> None:
     """`init`, with PyTorch's arguments. Ranks meet through `mpirun`, and must be the ones that are named."""
     if backend not in (None, "gloo", "mpi"):
-        raise Error(f"init_process_group: the backend {backend!r} is not supported; Ebb runs on the CPU")
+        raise Error(f"init_process_group: the backend {backend!r} is not supported; ranks use only CPUs")
     init(timeout or 600)
     for name, given, actual in (("world_size", world_size, get_world_size()), ("rank", rank, get_rank())):
         if (expected := int(os.environ.get(name.upper(), actual)) if given < 0 else given) != actual:

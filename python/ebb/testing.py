@@ -48,6 +48,9 @@ def assert_close(
     if (rtol is None) != (atol is None):
         raise ValueError("assert_close: give both rtol and atol, or neither")
     for a, b in _pairs(actual, expected):
+        if check_device and a.device != b.device:
+            raise AssertionError(msg or f"the devices differ: {a.device} and {b.device}")
+        b = b.to(a.device)
         traits = [(x.shape, check_dtype and x.dtype, check_stride and x.stride()) for x in (a, b)]
         if traits[0] != traits[1]:
             raise AssertionError(msg or f"the shapes, dtypes or strides differ: {traits[0]} and {traits[1]}")

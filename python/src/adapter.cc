@@ -1,10 +1,12 @@
 // A callable that gives a function the calls which its own signature refuses, at no cost to the others.
-// ebb/_keywords.py says what becomes of them.
+// ebb/_keywords.py says what becomes of them. It also has the function make new tensors on the call's device.
 
 #include <Python.h>
 #include <structmember.h>
 
 #include "bindings.h"
+#include "devices.h"
+#include "ops/interceptor.h"
 
 namespace ebb::python {
 namespace {
@@ -21,18 +23,13 @@ Adapter& adapter_of(PyObject* self) { return *reinterpret_cast<Adapter*>(self); 
 /// Calls `self.fallback(self, error, args, kwargs)`.
 PyObject* call_fallback(PyObject* self, nb::handle error, PyObject* const* args, size_t count,
                         PyObject* keywords) {
-  try {
-    nb::list positional;
-    nb::dict named;
-    for (size_t i = 0; i < count; ++i) positional.append(nb::handle(args[i]));
-    if (keywords) {
-      for (const nb::handle name : nb::borrow<nb::tuple>(keywords)) named[name] = nb::handle(args[count++]);
-    }
-    return nb::handle(self).attr("fallback")(nb::handle(self), error, positional, named).release().ptr();
-  } catch (...) {
-    set_python_error();
-    return nullptr;
+  nb::list positional;
+  nb::dict named;
+  for (size_t i = 0; i < count; ++i) positional.append(nb::handle(args[i]));
+  if (keywords) {
+    for (const nb::handle name : nb::borrow<nb::tuple>(keywords)) named[name] = nb::handle(args[count++]);
   }
+  return nb::handle(self).attr("fallback")(nb::handle(self), error, positional, named).release().ptr();
 }
 
 bool has_out_keyword(PyObject* keywords) {
@@ -42,13 +39,17 @@ bool has_out_keyword(PyObject* keywords) {
   return false;
 }
 
-PyObject* call_adapted(PyObject* self, PyObject* const* args, size_t flagged_count, PyObject* keywords) {
+PyObject* call_adapted(PyObject* self, PyObject* const* args, size_t flagged_count, PyObject* keywords) try {
   const auto count = static_cast<size_t>(PyVectorcall_NARGS(flagged_count));
+  const ScopedValue beside(modes().device, device_of_call(args, count, keywords));
   if (has_out_keyword(keywords)) return call_fallback(self, nb::none(), args, count, keywords);
   PyObject* result = PyObject_Vectorcall(adapter_of(self).function, args, flagged_count, keywords);
   if (result || !PyErr_ExceptionMatches(PyExc_TypeError)) return result;
   const nb::python_error refusal;
   return call_fallback(self, refusal.value(), args, count, keywords);
+} catch (...) {
+  set_python_error();
+  return nullptr;
 }
 
 PyObject* new_adapter(PyTypeObject* type, PyObject* args, PyObject* /*kwargs*/) {

@@ -9,6 +9,9 @@
 
 #include "core/check.h"
 #include "core/layout.h"
+#include "devices.h"
+#include "ops/accelerator.h"
+#include "ops/device.h"
 
 namespace ebb::python {
 namespace {
@@ -78,22 +81,37 @@ nb::capsule keep_alive(const Tensor& x) {
 template <class... Traits>
 nb::object export_dlpack(const Tensor& x) {
   const std::vector<size_t> sizes(x.sizes().begin(), x.sizes().end());
-  return nb::ndarray<nb::array_api, Traits...>(x.bytes(), sizes.size(), sizes.data(), keep_alive(x),
-                                               x.strides().data(), dlpack_type(x.dtype()),
-                                               nb::device::cpu::value)
+  return nb::ndarray<nb::array_api, Traits...>(
+             x.bytes(), sizes.size(), sizes.data(), keep_alive(x), x.strides().data(), dlpack_type(x.dtype()),
+             device_holding(x) ? nb::device::cuda::value : nb::device::cpu::value)
       .cast(nb::rv_policy::reference);
 }
 
 template <class... Traits>
 Tensor import_dlpack(nb::handle source) {
-  using Array = nb::ndarray<nb::device::cpu, Traits...>;
-  const auto array = std::make_shared<Array>();
+  using Array = nb::ndarray<Traits...>;
+  auto array = std::make_shared<Array>();
   if (!nb::try_cast(source, *array, false)) return {};
+  const bool is_on_gpu = array->device_type() == nb::device::cuda::value;
+  constexpr int kPinned = nb::device::cuda_host::value;
+  require(array->device_type() == nb::device::cpu::value || array->device_type() == kPinned ||
+              (is_on_gpu && array->device_id() == 0),
+          "from_dlpack: expected an array on the CPU or on cuda:0, found one on device {} of type {}",
+          array->device_id(), array->device_type());
+  const Backend* device = is_on_gpu ? use_gpu() : nullptr;
+  // The lender may reuse the memory as soon as it has it back, so the kernels that read it must have ended.
+  const auto after_kernels = [array](void*) mutable {
+    cuda_backend().drain();
+    array.reset();
+  };
   for (int i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);
     if (dlpack_type(dtype) != array->dtype()) continue;
-    return Tensor::borrow(const_cast<void*>(array->data()), dtype, {array->shape_ptr(), array->ndim()},
-                          {array->stride_ptr(), array->ndim()}, array);
+    Tensor x = Tensor::borrow(const_cast<void*>(array->data()), dtype, {array->shape_ptr(), array->ndim()},
+                              {array->stride_ptr(), array->ndim()},
+                              device ? std::shared_ptr<void>(array.get(), after_kernels) : array);
+    x.impl().storage->device = device;
+    return x;
   }
   fail("from_dlpack: the elements (code {}, {} bits) are of no dtype that Ebb has", array->dtype().code,
        array->dtype().bits);
@@ -102,7 +120,7 @@ Tensor import_dlpack(nb::handle source) {
 Tensor from_dlpack(nb::handle source) {
   if (Tensor x = import_dlpack<>(source)) return x;
   Tensor x = import_dlpack<nb::ro>(source);
-  require(x.defined(), "from_dlpack: expected an array on the CPU that supports DLPack, got {}",
+  require(x.defined(), "from_dlpack: expected an array that supports DLPack, got {}",
           Py_TYPE(source.ptr())->tp_name);
   x.impl().storage->writable = false;
   return x;
@@ -177,6 +195,8 @@ std::pair<Ints, std::span<PyObject*>> objects_in(nb::handle object) {
 }
 
 nb::object to_array(const Tensor& x) {
+  if (device_holding(x))
+    throw nb::type_error("NumPy cannot read a tensor on cuda; copy it with .cpu() first");
   SmallVector<npy_intp, 6> sizes(x.sizes().begin(), x.sizes().end());
   SmallVector<npy_intp, 6> strides;
   for (const int64_t stride : x.strides()) strides.push_back(stride * item_size(x.dtype()));

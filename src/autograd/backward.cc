@@ -82,6 +82,7 @@ class Pass {
     const GradMode recording(options.create_graph);
     const ScopedValue retained(graph_retained, options.retain_graph || options.create_graph);
     const ScopedValue no_keeper(keeper(), nullptr);
+    const ScopedValue usual_device(modes().device, nullptr);  // For hooks and other code of the user's.
     const std::vector<Task*> order = schedule(roots);
     for (size_t i = 0; i < roots.size(); ++i) deliver(roots[i], std::move(gradients[i]), "the caller");
     for (Task* task : order) perform(*task);

@@ -122,7 +122,7 @@ Tensors Function::operator()(TensorList inputs) const {
   }
   const auto step = make_step<FunctionStep>(*this, std::move(edges));
   for (size_t i = 0; i < outputs.size(); ++i) {
-    step->outputs.emplace_back(outputs[i]);
+    step->outputs.push_back(Output(outputs[i]));
     if (!outputs[i]) continue;
     outputs[i] = independent(outputs[i], inputs);
     if (differentiable(i)) set_edge(outputs[i], {step, i});

@@ -235,7 +235,7 @@ Edge Run::record_step(size_t index, const StreamEdges& edges, uint64_t since, Te
       };
   }
   const auto step = make_step<BranchStep>(std::move(inputs), index, std::move(inner_graph));
-  step->outputs.emplace_back(source);
+  step->outputs.push_back(Output(source));
   return {step};
 }
 

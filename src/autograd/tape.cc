@@ -92,7 +92,7 @@ class PassingStep final : public Step {
 
 /// Points x at the only output of `step`. If it retained its gradient, it still does.
 void rebase(const Tensor& x, const std::shared_ptr<Step>& step) {
-  step->outputs.emplace_back(x);
+  step->outputs.push_back(Output(x));
   if (retains_grad(x)) {
     const Edge& old = history_of(x).edge;
     step->watchers[0].retainer = std::exchange(old.step->watchers[old.output].retainer, {});
@@ -175,7 +175,7 @@ void set_edge(const Tensor& x, Edge edge) {
 void connect(const std::shared_ptr<Step>& step, std::span<Tensor> outputs) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     Tensor& x = outputs[i];
-    step->outputs.emplace_back(x);
+    step->outputs.push_back(Output(x));
     if (!x || !is_floating(x.dtype())) continue;
     // An output that someone else holds too, such as an input passed through, must keep its own history.
     if (x.shared_impl().use_count() > 1) x = whole_view(x);

@@ -24,7 +24,7 @@ using autograd::Watchers;
 class LeafStep final : public autograd::Step {
  public:
   explicit LeafStep(const Tensor& x) : Step(autograd::Edges()) {
-    outputs.emplace_back(x);
+    outputs.push_back(autograd::Output(x));
     watchers[0].retainer = x.shared_impl();
   }
 

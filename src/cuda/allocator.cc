@@ -21,10 +21,9 @@ cudaMemPool_t new_pool(uint64_t kept_bytes) {
   return pool;
 }
 
-int64_t reserved_by(cudaMemPool_t pool) {
+int64_t bytes_of(cudaMemPool_t pool, cudaMemPoolAttr what) {
   uint64_t bytes = 0;
-  check(cudaMemPoolGetAttribute(pool, cudaMemPoolAttrReservedMemCurrent, &bytes),
-        "cuda: reading a memory pool");
+  check(cudaMemPoolGetAttribute(pool, what, &bytes), "cuda: reading a memory pool");
   return static_cast<int64_t>(bytes);
 }
 
@@ -105,7 +104,18 @@ void Allocator::report(DeviceStatus& status) const {
   status.total_bytes = static_cast<int64_t>(total);
   status.allocated_bytes = allocated_;
   status.peak_bytes = peak_;
-  status.reserved_bytes = reserved_by(caching_pool_) + reserved_by(returning_pool_);
+  for (const cudaMemPool_t pool : {caching_pool_, returning_pool_}) {
+    status.reserved_bytes += bytes_of(pool, cudaMemPoolAttrReservedMemCurrent);
+    status.peak_reserved_bytes += bytes_of(pool, cudaMemPoolAttrReservedMemHigh);
+  }
+}
+
+void Allocator::reset_peak() {
+  peak_ = allocated_.load();
+  uint64_t zero = 0;
+  for (const cudaMemPool_t pool : {caching_pool_, returning_pool_})
+    check(cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReservedMemHigh, &zero),
+          "cuda: resetting a memory pool");
 }
 
 }  // namespace ebb::cuda

@@ -21,7 +21,7 @@ class Allocator {
 
   /// Fills in the figures of memory.
   void report(DeviceStatus& status) const;
-  void reset_peak() { peak_ = allocated_.load(); }
+  void reset_peak();
 
  private:
   struct Block;

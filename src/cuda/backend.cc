@@ -1,3 +1,5 @@
+#include <cudnn_version.h>
+
 #include "core/check.h"
 #include "cuda/allocator.h"
 #include "cuda/constants.h"
@@ -28,12 +30,6 @@ std::vector<KernelTable> all_tables() {
   return tables;
 }
 
-Arithmetic arithmetic_for(Precision precision) {
-  return precision == Precision::kBFloat16        ? Arithmetic::kBFloat16
-         : precision == Precision::kTensorFloat32 ? Arithmetic::kTensorFloat32
-                                                  : Arithmetic::kFloat32;
-}
-
 class CudaBackend final : public Accelerator {
  public:
   CudaBackend() : Accelerator("cuda", all_tables()) {}
@@ -53,7 +49,7 @@ class CudaBackend final : public Accelerator {
   std::function<void()> record(FunctionRef<void()> queue) const override { return capture(queue); }
 
   void lower(Graph& graph, const LoadOptions& options) const override {
-    cuda::lower(graph, arithmetic_for(options.precision));
+    cuda::lower(graph, options.precision);
     keep_constants_on_device(graph);
   }
 
@@ -67,12 +63,14 @@ class CudaBackend final : public Accelerator {
 
   DeviceStatus status() const override {
     const cudaDeviceProp& device = properties();
-    DeviceStatus status{device.name, device.major, device.minor, device.multiProcessorCount};
+    DeviceStatus status{device.name,    device.major, device.minor, device.multiProcessorCount,
+                        CUDART_VERSION, CUDNN_VERSION};
     allocator_.report(status);
     status.replays = graph_launches();
     return status;
   }
   void reset_peak() const override { allocator_.reset_peak(); }
+  void drain() const noexcept override { cudaStreamSynchronize(shared_stream()); }
   intptr_t stream_handle() const override { return reinterpret_cast<intptr_t>(shared_stream()); }
 
  private:

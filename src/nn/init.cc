@@ -11,6 +11,7 @@
 #include "ebb/ops/in_place.h"
 #include "ebb/ops/random.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 
 namespace ebb::nn::init {
 namespace {
@@ -114,7 +115,7 @@ void trunc_normal_(const Tensor& x, double mean, double deviation, double a, dou
   const double scale = a > mean ? -deviation : deviation;
   const double from = normal_cdf((a - mean) / scale);
   const double to = normal_cdf((b - mean) / scale);
-  const Tensor values = rand(x.shape(), DType::kFloat64);
+  const Tensor values = readable_on_host(rand(x.shape(), DType::kFloat64));
   for (double& value : std::span(values.data<double>(), static_cast<size_t>(values.numel()))) {
     value = std::clamp(mean + scale * normal_quantile(std::lerp(from, to, value)), a, b);
   }
@@ -142,7 +143,8 @@ void orthogonal_(const Tensor& x, double gain) {
   drawing_dtype("orthogonal_", x);
   const int64_t rows = x.size(0);
   const int64_t columns = product(x.sizes(), 1, x.rank());
-  const Tensor wide = randn({std::min(rows, columns), std::max(rows, columns)}, DType::kFloat64);
+  const Tensor wide =
+      readable_on_host(randn({std::min(rows, columns), std::max(rows, columns)}, DType::kFloat64));
   orthonormalize(wide.data<double>(), wide.size(0), wide.size(1));
   overwrite(x, reshape(rows > columns ? transpose(wide, 0, 1) : wide, x.shape()) * gain);
 }

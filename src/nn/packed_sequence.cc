@@ -78,7 +78,7 @@ std::pair<Tensor, Tensor> pad_packed_sequence(const PackedSequence& packed, bool
           steps, batch_sizes.size());
 
   // The result is gathered from the data with one row of padding appended, which has the index `count`.
-  Tensor rows = full({steps, batch_sizes[0]}, count);
+  Tensor rows = readable_on_host(full({steps, batch_sizes[0]}, count));
   int64_t next = 0;
   for (int64_t step = 0; step < std::ssize(batch_sizes); ++step) {
     int64_t* first = rows.data<int64_t>() + step * batch_sizes[0];

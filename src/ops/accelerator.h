@@ -12,12 +12,15 @@ struct DeviceStatus {
   int major = 0;  ///< With `minor`, the version of its instruction set.
   int minor = 0;
   int processors = 0;
+  int runtime_version = 0;  ///< Of the libraries that it was built with, as they number themselves.
+  int dnn_version = 0;
   int64_t total_bytes = 0;
   int64_t free_bytes = 0;
   int64_t allocated_bytes = 0;  ///< In this process's tensors, weights and arenas.
   int64_t peak_bytes = 0;       ///< The most of those since `reset_peak`.
   int64_t reserved_bytes = 0;   ///< Those, and what the allocator keeps for reuse.
-  int64_t replays = 0;          ///< How often a recording has been run.
+  int64_t peak_reserved_bytes = 0;
+  int64_t replays = 0;  ///< How often a recording has been run.
 };
 
 /// A back end with memory of its own, which other libraries in the process may use too.
@@ -25,6 +28,8 @@ class Accelerator : public Backend {
  public:
   virtual DeviceStatus status() const = 0;
   virtual void reset_peak() const = 0;
+  /// As `wait`, but it leaves any error for the next `wait` to throw.
+  virtual void drain() const noexcept = 0;
   /// The queue of its work, as DLPack names one.
   virtual intptr_t stream_handle() const = 0;
 

@@ -7,13 +7,14 @@
 #include "core/threads/parallel.h"
 #include "core/visit.h"
 #include "ebb/autograd.h"
-#include "ebb/ops/creation.h"
 #include "ebb/ops/reduction.h"
 #include "ebb/optim.h"
 #include "ops/device.h"
 #include "ops/execute.h"
 #include "ops/in_place.h"
 #include "ops/movement/copy.h"
+#include "ops/movement/creation.h"
+#include "ops/rules.h"
 #include "optim/sparse_update.h"
 #include "platform/float_modes.h"
 
@@ -73,9 +74,9 @@ class Update {
   // The state's number of that name. A double counts further than any training goes.
   double& number(const char* key, double initial = 0) {
     Tensor* known = find(state_, key);
-    if (!known) known = &state_.emplace_back(key, full({}, initial, DType::kFloat64)).second;
+    if (!known) known = &state_.emplace_back(key, scalar_tensor(initial, DType::kFloat64)).second;
     if (known->dtype() != DType::kFloat64 || known->rank() != 0 || device_holding(*known)) {
-      *known = full({}, known->item<double>(), DType::kFloat64);
+      *known = scalar_tensor(known->item<double>(), DType::kFloat64);
     }
     begin_write(name_, *known);
     return *known->data<double>();

@@ -278,7 +278,7 @@ def test_dropout2d_drops_whole_channels():
     [
         ("nn.Linear(-1, 2)", "Linear: expected sizes of at least 0, found -1"),
         ("nn.Linear(2.5, 2)", "Linear: in_features cannot be 2.5"),
-        ("nn.Linear(2, 2, device='cuda')", "runs on the CPU"),
+        ("nn.Linear(2, 2, device='mps')", "'mps' is not supported"),
         ("nn.Conv2d(3, 4, 3, groups=2)", "Conv2d: 3 input and 4 output channels do not divide into 2"),
         ("nn.Conv2d(3, 4, (1, 2, 3))", "expected one value or 2, found .1,2,3."),
         ("nn.Conv2d(3, 4, 3, 2, 'same')", "stride 1"),

@@ -390,8 +390,8 @@ def test_older_spellings():
 
 def test_any_device_can_be_named_but_only_the_cpu_used():
     same(lambda lib: [(repr(d), str(d), d == lib.ones(1).device) for d in map(lib.device, ("cpu", "cuda:1"))])
-    with pytest.raises(ebb.Error, match="cuda.*runs on the CPU"):
-        ebb.ones(1).to(ebb.device("cuda"))
+    with pytest.raises(ebb.Error, match="mps.*not supported"):
+        ebb.ones(1).to(ebb.device("mps"))
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,10 @@ class Storage:
     def cpu(self) -> Storage:
         return self
 
+    def cuda(self, device: _types.Device = None) -> Storage:
+        self.memory = self.memory.cuda(device)
+        return self
+
 
 STORAGE_TYPES = {
     dtype: StorageType(f"torch.{name}Storage", dtype)

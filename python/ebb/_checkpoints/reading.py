@@ -21,6 +21,7 @@ from ebb import _ebb, _types
 from ebb._checkpoints import STREAM_MAGIC, ZIP_MAGIC, builders, modules
 from ebb._checkpoints.builders import Storage, StorageType, expect
 from ebb._checkpoints.unpickling import Unpickler
+from ebb._devices import names_gpu
 from ebb._types import Device, Error
 from ebb.nn._module import Module
 
@@ -57,7 +58,7 @@ class Reader:
         encoding: str = "utf-8",
     ) -> None:
         if not callable(map_location) and not isinstance(map_location, Mapping):
-            _types.require_cpu(map_location)
+            names_gpu(map_location)
         self._map_location, self._weights_only = map_location, weights_only
         self._encoding = encoding
         self._safe = {name: value for value, name in safe}
@@ -123,14 +124,20 @@ class Reader:
         target.__setstate__(state)
         return target
 
-    def _require_on_cpu(self, storage: Storage, location: str) -> None:
+    def _place(self, storage: Storage, location: str) -> None:
+        """Moves the storage to where it was saved from, or to where `map_location` sends it."""
         where = self._map_location
         if callable(where):
-            where = location if where(storage, location) is None else "cpu"
+            placed = where(storage, location)
+            where = location if placed is None else "cuda" if storage.memory.is_cuda else "cpu"
         elif isinstance(where, Mapping):
             where = where.get(location, location)
-        if str(where or location) not in ("cpu", "cpu:0"):
-            raise Error(f"a tensor was saved on {location[:40]!r}; load the file with map_location='cpu'")
+        if where is None or where == location:
+            if location not in ("cpu", "cpu:0") and not (location == "cuda:0" and _ebb.is_gpu_available()):
+                raise Error(f"a tensor was saved on {location[:40]!r}; load the file with map_location='cpu'")
+            where = location
+        if names_gpu(where):
+            storage.cuda()
 
     def load_persistent(self, key: Any) -> Storage:
         tag, kind, name, location, count, *view = expect(key, tuple, "a storage's description")
@@ -147,7 +154,7 @@ class Reader:
             if self._archive and record:
                 with self._archive.open(record) as stream:
                     _read_into(storage, stream)
-            self._require_on_cpu(storage, expect(location, str, "a device"))
+            self._place(storage, expect(location, str, "a device"))
         storage = self._storages[name]
         if size and storage.dtype is not dtype:
             raise Error(f"the storage {name[:40]!r} is given two dtypes")
@@ -228,7 +235,8 @@ class Reader:
 
 
 def _read_into(storage: Storage, stream: IO[bytes]) -> None:
-    target = _ebb.to_array(storage.memory)
+    on_host = storage.memory.cpu()
+    target = _ebb.to_array(on_host)
     for start in range(0, len(target), _CHUNK):
         part = target[start : start + _CHUNK]
         if len(data := stream.read(len(part))) != len(part):
@@ -236,3 +244,5 @@ def _read_into(storage: Storage, stream: IO[bytes]) -> None:
         memoryview(part)[:] = data
         if storage.dtype is _types.bool_:  # Kernels count on a bool being 0 or 1.
             part[:] = part != 0
+    if storage.memory.is_cuda:
+        storage.memory.copy_(on_host)

@@ -47,7 +47,7 @@ class _Pickler(pickle._Pickler):
         key = (obj.memory.data_ptr(), obj.memory.numel(), obj.dtype)
         name, memory = self.storages.setdefault(key, (str(len(self.storages)), obj.memory))
         kind = builders.STORAGE_TYPES.get(obj.dtype, builders.UNTYPED)
-        return "storage", kind, name, "cpu", memory.numel() // kind.dtype.itemsize
+        return "storage", kind, name, str(memory.device), memory.numel() // kind.dtype.itemsize
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Tensor):
@@ -112,7 +112,7 @@ def pickled(obj: Any, protocol: int) -> dict[str, Any]:
     """The records of a checkpoint by name. Those of storages are the tensors' memory itself."""
     pickler = _Pickler(text := io.BytesIO(), protocol)
     pickler.dump(obj)
-    storages = {f"data/{name}": _ebb.to_array(memory).data for name, memory in pickler.storages.values()}
+    storages = {f"data/{name}": memory.numpy(force=True).data for name, memory in pickler.storages.values()}
     return {"data.pkl": text.getbuffer(), "byteorder": b"little", **storages, "version": b"3\n"}
 
 

@@ -95,7 +95,7 @@ def _items(mapping: Mapping[Any, Any]) -> tuple[Any, ...]:
 
 
 def _bytes(x: Tensor | np.ndarray[Any, Any]) -> tuple[Any, ...]:
-    array = _ebb.to_array(x.float() if x.dtype.itemsize == 2 else x) if isinstance(x, Tensor) else x
+    array = (x.float() if x.dtype.itemsize == 2 else x).numpy(force=True) if isinstance(x, Tensor) else x
     return (*array.shape, str(x.dtype), array.tobytes())
 
 

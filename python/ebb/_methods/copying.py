@@ -21,19 +21,20 @@ def _rebuild(
     shape: Sequence[int],
     requires_grad: bool,
     strides: Sequence[int] = (),
+    on_gpu: bool = False,
 ) -> Tensor:
     x = _ebb.zeros_with_strides(shape, strides or _ebb.row_major_strides(shape), dtype)
     array = _ebb.to_array(x)
     array[...] = np.frombuffer(data, array.dtype).reshape(shape)
-    return _ebb.requires_grad_(_ebb.as_subclass(x, cls), requires_grad)
+    return _ebb.requires_grad_(_ebb.as_subclass(_ebb.to_gpu(x) if on_gpu else x, cls), requires_grad)
 
 
 @method
 def __reduce__(self: Tensor) -> tuple[Any, ...]:
-    data = _ebb.to_array(self).tobytes()
+    data = self.numpy(force=True).tobytes()
     strides = tuple(map(abs, self.stride()))
     arguments = (type(self), data, self.dtype, tuple(self.shape), self.requires_grad, strides)
-    return _rebuild, arguments, vars(self) or None
+    return _rebuild, (*arguments, True) if self.is_cuda else arguments, vars(self) or None
 
 
 @method

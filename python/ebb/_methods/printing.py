@@ -88,7 +88,9 @@ def describe(self: Tensor) -> str:
     size = f"size={tuple(self.shape)}"
     if not _ebb.has_data(self.real):
         return f"tensor(..., {size}, dtype={self.dtype})"
-    parts = [_elements(self.detach()) if self.numel() else "[]"]
+    parts = [_elements(self.detach().cpu()) if self.numel() else "[]"]
+    if self.is_cuda:
+        parts.append(f"device='{self.device}'")
     if self.numel() == 0 and self.ndim != 1:
         parts.append(size)
     if self.dtype not in (

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ebb import _ebb, _types
+from ebb._devices import GPU
 from ebb._ebb import Tensor
 from ebb._types import Error
 
@@ -57,15 +58,19 @@ def _nbytes(self: Tensor) -> int:
 
 
 def _device(self: Tensor) -> _types.device:
-    return _types.CPU
+    return GPU if _ebb.is_on_gpu(self) else _types.CPU
 
 
 def _no(self: Tensor) -> bool:
     return False
 
 
-def _yes(self: Tensor) -> bool:
-    return True
+def _is_cuda(self: Tensor) -> bool:
+    return _ebb.is_on_gpu(self)
+
+
+def _is_cpu(self: Tensor) -> bool:
+    return not _ebb.is_on_gpu(self)
 
 
 def _set_requires_grad(self: Tensor, flag: bool) -> None:
@@ -81,9 +86,10 @@ PROPERTIES = {
     "dtype": property(_ebb.dtype_of),
     "ndim": property(_ebb.rank_of),
     "device": property(_device),
-    "is_cpu": property(_yes),
+    "is_cpu": property(_is_cpu),
+    "is_cuda": property(_is_cuda),
     **dict.fromkeys(
-        ("is_cuda", "is_meta", "is_mkldnn", "is_mps", "is_nested", "is_quantized", "is_xla", "is_xpu"),
+        ("is_meta", "is_mkldnn", "is_mps", "is_nested", "is_quantized", "is_xla", "is_xpu"),
         property(_no),
     ),
     "is_sparse": property(_ebb.is_sparse),

@@ -23,5 +23,19 @@ def attach(name: str, function: Callable[..., Any]) -> None:
     setattr(Tensor, name, function)
 
 
+def follow_devices() -> None:
+    """From the first use of the GPU on, methods that may make new tensors need an adapter too."""
+    families = (
+        "ebb._ops",
+        "ebb._random",
+        "ebb._methods.filling",
+        "ebb._methods.functions",
+        "ebb._methods.shapes",
+    )
+    for name, function in METHODS.items():
+        if vars(Tensor)[name] is function and function.__module__.startswith(families):
+            setattr(Tensor, name, _ebb.as_method(_keywords.adapted(function, "ebb.Tensor", name)))
+
+
 def method(function: Callable[..., Any]) -> None:
     attach(function.__name__.removeprefix("tensor_"), function)

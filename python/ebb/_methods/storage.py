@@ -22,8 +22,6 @@ _shared: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 class UntypedStorage:
     """All the memory of which a tensor is a part."""
 
-    device = _types.device()
-
     def __init__(self, tensor: Tensor) -> None:
         self._bytes = _ebb.memory_of(tensor)
 
@@ -42,6 +40,10 @@ class UntypedStorage:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         return self._bytes.__array__(dtype, copy)
 
+    @property
+    def device(self) -> _types.device:
+        return self._bytes.device
+
     def data_ptr(self) -> int:
         return self._bytes.data_ptr()
 
@@ -51,9 +53,10 @@ class UntypedStorage:
     size = __len__ = nbytes
 
     def cpu(self) -> UntypedStorage:
-        return self
+        return UntypedStorage(self._bytes.cpu()) if self._bytes.is_cuda else self
 
-    untyped = cpu
+    def untyped(self) -> UntypedStorage:
+        return self
 
 
 @method
@@ -67,13 +70,8 @@ def storage_offset(self: Tensor) -> int:
 
 
 @method
-def cuda(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    raise _types.Error("cuda: there is no CUDA device; Ebb runs on the CPU")
-
-
-@method
 def pin_memory(self: Tensor) -> Tensor:
-    raise _types.Error("pin_memory: there is no accelerator to pin memory for; Ebb runs on the CPU")
+    raise _types.Error("pin_memory is not supported; a copy to the GPU needs no pinned memory")
 
 
 @method
@@ -83,7 +81,7 @@ def is_pinned(self: Tensor) -> bool:
 
 @method
 def get_device(self: Tensor) -> int:
-    return -1
+    return 0 if self.is_cuda else -1
 
 
 @method
@@ -109,7 +107,7 @@ def _attach_shared(cls: type[Tensor], arena: Any, place: tuple[Any, ...], requir
 
 
 def _reduce_for_process(x: Tensor) -> Any:
-    if not _ebb.has_data(x) or x.numel() == 0 or min(x.stride(), default=0) < 0:
+    if not _ebb.has_data(x) or x.numel() == 0 or x.is_cuda or min(x.stride(), default=0) < 0:
         return x.__reduce__()
     arena = _shared[_ebb.memory_of(x.share_memory_()).data_ptr()]
     return _attach_shared, (type(x), arena, _place(x), x.requires_grad), vars(x) or None
@@ -131,7 +129,7 @@ def share_memory_(self: Tensor) -> Tensor:
     """Moves the elements to memory that other processes can share."""
     from multiprocessing.heap import Arena
 
-    if (size := len(_ebb.memory_of(self))) and not self.is_shared():
+    if (size := len(_ebb.memory_of(self))) and not self.is_shared() and not self.is_cuda:
         move_memory(self, _bytes_in(Arena(size)))
         share_when_sent(type(self))
     return self

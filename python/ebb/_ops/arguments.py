@@ -124,4 +124,6 @@ def elements(name: str, x: Tensor) -> NDArray[Any]:
     parts = x.real if x.dtype.is_complex else x
     if not _ebb.has_layout(parts) or _ebb.is_batched(parts):
         raise Error(f"{name} reads the elements of its operands, so it cannot be traced or run inside vmap")
+    if x.is_cuda:
+        raise Error(f"{name}: the cuda back end has no kernel for it")
     return widened(x.detach()).numpy(force=True)

@@ -60,8 +60,8 @@ def gradcheck(
         y = flat()
         if x.numel() == 0 or y.numel() == 0:
             continue
-        rows = [_pull_back([y], [unit], x, False) for unit in _ebb.eye(len(y), len(y), float64)]
-        steps = _ebb.eye(x.numel(), x.numel(), x.dtype) * eps
+        rows = [_pull_back([y], [unit], x, False) for unit in _ebb.eye(len(y), len(y), float64).to(y.device)]
+        steps = _ebb.eye(x.numel(), x.numel(), x.dtype).to(x.device) * eps
         numeric = _ebb.stack([moved(x, step) - moved(x, -step) for step in steps], 1) / (2 * eps)
         analytic = _ebb.stack(rows).view_as(numeric).double()
         if not analytic.allclose(numeric, rtol, atol):
@@ -80,5 +80,7 @@ def gradgradcheck(func: Callable[..., Any], inputs: Tensor | Sequence[Any], **op
         outputs = _floating_results(func, given[:count])
         return [_pull_back(outputs, given[count:], given[i], True) for i in positions]
 
-    cotangents = [_ebb.randn(y.shape, y.dtype).requires_grad_() for y in _floating_results(func, arguments)]
+    cotangents = [
+        _ebb.randn(y.shape, y.dtype).to(y.device).requires_grad_() for y in _floating_results(func, arguments)
+    ]
     return gradcheck(gradients, arguments + cotangents, **options)

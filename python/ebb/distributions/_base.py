@@ -139,7 +139,7 @@ class Distribution:
 
     def _uniform(self, sample_shape: Shape, like: Tensor) -> Tensor:
         """Numbers above 0 and below 1, in the shape of a sample."""
-        return ebb.rand(self._extended_shape(sample_shape), dtype=like.dtype).clamp(
+        return ebb.rand(self._extended_shape(sample_shape), dtype=like.dtype, device=like.device).clamp(
             ebb.finfo(like.dtype).tiny
         )
 

@@ -52,7 +52,9 @@ class Normal(_Centered):
         return self.scale
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        return self.loc + self.scale * ebb.randn(self._extended_shape(sample_shape), dtype=self.scale.dtype)
+        return self.loc + self.scale * ebb.randn(
+            self._extended_shape(sample_shape), device=self.scale.device, dtype=self.scale.dtype
+        )
 
     def log_prob(self, value: Tensor) -> Tensor:
         return -0.5 * self._standardized(value).square() - self.scale.log() - _LOG_ROOT_TWO_PI
@@ -404,7 +406,7 @@ class MultivariateNormal(Distribution):
 
     @lazy_property
     def precision_matrix(self) -> Tensor:
-        inverse = self._whitened(ebb.eye(self.loc.shape[-1], dtype=self.loc.dtype))
+        inverse = self._whitened(ebb.eye(self.loc.shape[-1], dtype=self.loc.dtype, device=self.loc.device))
         return inverse.mT @ inverse
 
     @property
@@ -430,7 +432,9 @@ class MultivariateNormal(Distribution):
         return self._whitened((value - self.loc).unsqueeze(-1)).square().sum((-2, -1))
 
     def rsample(self, sample_shape: Shape = ()) -> Tensor:
-        noise = ebb.randn((*self._extended_shape(sample_shape), 1), dtype=self.loc.dtype)
+        noise = ebb.randn(
+            (*self._extended_shape(sample_shape), 1), dtype=self.loc.dtype, device=self.loc.device
+        )
         return self.loc + (self.scale_tril @ noise).squeeze(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:

@@ -74,7 +74,7 @@ class Bernoulli(Trials):
         return -self._log_chance(self.probs, 1 - self.probs)
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ebb.arange(2, dtype=self.probs.dtype), expand)
+        return self._enumerated(ebb.arange(2, dtype=self.probs.dtype, device=self.probs.device), expand)
 
 
 class Geometric(Trials):
@@ -283,7 +283,7 @@ class Categorical(Choices):
         return self._entropy_of_one()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ebb.arange(self._num_events), expand)
+        return self._enumerated(ebb.arange(self._num_events, device=self.probs.device), expand)
 
 
 class OneHotCategorical(Choices):
@@ -313,7 +313,9 @@ class OneHotCategorical(Choices):
         return self._entropy_of_one()
 
     def enumerate_support(self, expand: bool = True) -> Tensor:
-        return self._enumerated(ebb.eye(self._num_events, dtype=self.probs.dtype), expand)
+        return self._enumerated(
+            ebb.eye(self._num_events, dtype=self.probs.dtype, device=self.probs.device), expand
+        )
 
 
 class OneHotCategoricalStraightThrough(OneHotCategorical):

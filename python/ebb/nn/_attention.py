@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from ebb import _creation, _ebb
+from ebb import _ebb
+from ebb._devices import beside
 from ebb._ebb import Tensor
 from ebb._types import Error, bool_, dtype
 
@@ -31,7 +32,8 @@ def _merged_mask(q: Tensor, keys: int, mask: Mask, padding: Mask, is_causal: boo
     """One mask to add to scores of shape [batch, heads, queries, keys]."""
     batch, heads, queries, _ = q.shape
     if mask is None and is_causal:
-        mask = _ebb.arange(0, keys) > _ebb.arange(0, queries).unsqueeze(1)
+        with beside(q):
+            mask = _ebb.arange(0, keys) > _ebb.arange(0, queries).unsqueeze(1)
     if mask is not None:
         shapes = [queries, keys], [batch * heads, queries, keys]
         if not any(_may_equal(mask.shape, shape) for shape in shapes):
@@ -103,7 +105,7 @@ def attend(
     position = (k.size(0), k.size(1), 1, k.size(3))
     appended = [(bias_k, bias_v)] if bias_k is not None and bias_v is not None else []
     if add_zero:
-        appended += [(_creation.zeros(k.size(1) * k.size(3), dtype=k.dtype),) * 2]
+        appended += [(k.new_zeros(k.size(1) * k.size(3)),) * 2]
     for pair in appended:  # One more position, which no mask hides.
         k, v = (
             _ebb.cat([x, more.to(x.dtype).reshape(k.size(1), 1, -1).expand(position)], 2)

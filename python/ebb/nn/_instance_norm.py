@@ -37,7 +37,11 @@ class _InstanceNorm(Module):
         one, zero = (make(num_features, device=device, dtype=dtype) for make in (ones, zeros))
         self.register_parameter("weight", Parameter(one.clone()) if affine else None)
         self.register_parameter("bias", Parameter(zero.clone()) if affine and bias else None)
-        statistics = {"running_mean": zero, "running_var": one, "num_batches_tracked": zeros((), dtype=int64)}
+        statistics = {
+            "running_mean": zero,
+            "running_var": one,
+            "num_batches_tracked": zeros((), dtype=int64, device=device),
+        }
         for name, value in statistics.items():
             self.register_buffer(name, value if track_running_stats else None)
 

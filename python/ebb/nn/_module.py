@@ -15,11 +15,13 @@ from typing import Any, ClassVar, NoReturn, Self
 
 from ebb import _ebb, _types
 from ebb._creation import zeros_like
+from ebb._devices import gpu_named, names_gpu
 from ebb._ebb import NativeModule, Tensor
 from ebb._layout import as_real
 from ebb._methods import Hook
 from ebb._types import Device, Error
 from ebb.autograd import no_grad
+from ebb.cuda import current_device
 from ebb.nn import _state_dicts
 from ebb.nn._hooks import Entry, Event, add_hook, call_with_hooks, functions_for, hooks_property
 from ebb.nn._members import BUFFERS, Kind, Members, dotted
@@ -433,9 +435,13 @@ class Module:
         """`memory_format` applies to the parameters and buffers of four or five dimensions."""
         for target in (*targets, device):
             if isinstance(target, Tensor | _types.dtype):
-                dtype = target.dtype if isinstance(target, Tensor) else target
-            elif not isinstance(target, bool):  # `non_blocking`, by position.
-                _types.require_cpu(target)
+                dtype, device = (
+                    (target.dtype, target.device) if isinstance(target, Tensor) else (target, device)
+                )
+            elif target is not None and not isinstance(target, bool):  # `non_blocking`, by position.
+                device = target
+        if names_gpu(device):
+            current_device()  # Raises if there is none, even for a module without tensors.
         if dtype is not None and not dtype.is_floating_point:
             raise Error(f"Module.to: expected a floating dtype, found {dtype}")
         for name, parameter in self.named_parameters() if dtype is not None else ():
@@ -444,7 +450,8 @@ class Module:
 
         def convert(x: Tensor) -> Tensor:
             format = memory_format if x.ndim in (4, 5) else None
-            return x.to(dtype if x.is_floating_point() or x.is_complex() else None, memory_format=format)
+            kind = dtype if x.is_floating_point() or x.is_complex() else None
+            return x.to(dtype=kind, device=device, memory_format=format)
 
         if memory_format is not None:  # If it does not suit them all, none is changed.
             for x in (*self.parameters(), *self.buffers()):
@@ -461,11 +468,11 @@ class Module:
     def share_memory(self) -> Self:
         return self._apply(lambda x: x.share_memory_())
 
-    def cuda(self, device: object = None) -> NoReturn:
-        raise Error("cuda: there is no CUDA device; Ebb runs on the CPU")
+    def cuda(self, device: object = None) -> Self:
+        return self.to(gpu_named(device))
 
     def cpu(self) -> Self:
-        return self._apply(lambda x: x)
+        return self._apply(lambda x: x.cpu())
 
     def _floats_to(self, dtype: _types.dtype) -> Self:
         """Unlike `to`, it leaves complex tensors alone."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from ebb import _types
+from ebb import _ebb, _types
+from ebb._devices import names_gpu
 from ebb._ebb import NativeModule, Tensor
 from ebb.nn._members import Kind
 from ebb.nn._module import Module
@@ -35,11 +36,15 @@ class Layer(Module):
         """Takes a constructor's `locals()`. An argument that the C++ layer does not know raises."""
         settings = {**arguments, **changed}
         settings.pop("self", None)
-        _types.require_cpu(settings.pop("device", None))
+        where = settings.pop("device", None)
+        on_gpu = _ebb.creates_on_gpu() if where is None else names_gpu(where)
         dtype = settings.pop("dtype", None)
-        self._attach(NativeModule.make(self._kind, settings))
+        with _types.CPU:
+            self._attach(NativeModule.make(self._kind, settings))
         if dtype is not None or _types.default_dtype() is not _types.float32:
             self._native.to(dtype or _types.default_dtype())
+        if on_gpu:
+            self.cuda()
         # PyTorch's layers with weights and no children end their constructors with this call.
         overridden = type(self).reset_parameters is not Layer.reset_parameters
         if overridden and self._parameters and not self._modules:

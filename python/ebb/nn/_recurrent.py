@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from ebb import _creation, _ebb
+from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._types import Device, Error, dtype, float32, float64
 from ebb.nn import init
@@ -145,7 +145,7 @@ class LSTM(_Recurrent):
         hidden, directions = self.hidden_size, 1 + self.bidirectional
         if not 0 < size < hidden:
             raise Error(f"LSTM: proj_size must be between 0 and hidden_size {hidden}, found {size}")
-        dtype = self.weight_ih_l0.dtype
+        like = self.weight_ih_l0
         self._parameters.clear()
         self.proj_size = size
         for i, names in enumerate(self._all_weights):
@@ -157,7 +157,7 @@ class LSTM(_Recurrent):
                 (size, hidden),
             ]
             for name, shape in zip(names, shapes, strict=True):
-                weight = init.uniform_(_creation.empty(shape, dtype=dtype), -(hidden**-0.5), hidden**-0.5)
+                weight = init.uniform_(like.new_empty(shape), -(hidden**-0.5), hidden**-0.5)
                 setattr(self, name, Parameter(weight))
 
     def _scan(

@@ -123,7 +123,9 @@ def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
 def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
     """Normal values, with that share of each column set to zero."""
     require_rank("sparse_", tensor, 2, 2)
-    rows = rand(tensor.shape, generator=generator).argsort(0)[: math.ceil(sparsity * len(tensor))]
+    rows = rand(tensor.shape, generator=generator, device=tensor.device).argsort(0)[
+        : math.ceil(sparsity * len(tensor))
+    ]
     normal_(tensor, 0, std, generator).detach().scatter_(0, rows, 0)
     return tensor
 

@@ -10,6 +10,8 @@
 #include "formats/onnx/import/import.h"
 #include "interrupts.h"
 #include "models/composites.h"
+#include "ops/accelerator.h"
+#include "ops/device.h"
 #include "ops/rules.h"
 #include "platform/held_input.h"
 #include "runtime/run/model.h"
@@ -42,7 +44,10 @@ class Feeder {
   /// A list takes the input's `dtype`, unless it has numbers of a higher kind, which would lose their
   /// fractions.
   Tensor operator()(std::string_view name, nb::handle value, std::optional<DType> dtype) {
-    if (const Tensor* tensor = as_tensor(value)) return tensor->detach();
+    if (const Tensor* tensor = as_tensor(value)) {
+      has_met_gpu_ |= device_holding(*tensor) != nullptr;
+      return tensor->detach();
+    }
     try {
       arrays_.push_back(usable_array(value, ""));
       if (dtype && (PyList_Check(value.ptr()) || PyTuple_Check(value.ptr()))) {
@@ -56,8 +61,15 @@ class Feeder {
     return borrow_array(arrays_.back());
   }
 
+  /// An output, as an array. It stays on the GPU, as a tensor, for a caller who gave an input there.
+  nb::object deliver(const Tensor& x) const {
+    if (!device_holding(x)) return to_array(x);
+    return has_met_gpu_ ? wrap(x) : to_array(readable_on_host(x));
+  }
+
  private:
   SmallVector<nb::object, 8> arrays_;
+  bool has_met_gpu_ = false;
 };
 
 /// `loaded` is null where every input is a tensor of numbers.
@@ -86,13 +98,12 @@ nb::dict run_with_state(State& state, const nb::dict& feeds) {
   NamedTensors outputs;
   without_gil([&](const RunOptions& options) { outputs = state.run(inputs, options); });
   nb::dict results;
-  for (const auto& [name, x] : outputs) results[decode(name)] = to_array(x);
+  for (const auto& [name, x] : outputs) results[decode(name)] = feed.deliver(x);
   return results;
 }
 
 /// For feeds whose names are not exactly the model's: the library says what is wrong with them.
-void run_by_name(const LoadedModel& loaded, const nb::dict& feeds, std::span<Tensor> outputs) {
-  Feeder feed;
+void run_by_name(const LoadedModel& loaded, const nb::dict& feeds, Feeder& feed, std::span<Tensor> outputs) {
   const NamedTensors inputs = named_inputs(feeds, feed, &loaded);
   for (size_t i = 0; i < loaded.input_ports.size(); ++i) {
     // The library would name a part of the value.
@@ -128,20 +139,24 @@ nb::dict run(const LoadedModel& loaded, nb::handle mapping) {
   if (inputs.size() == model.inputs().size() && input_names.size() == feeds.size()) {
     without_gil([&](const RunOptions& options) { loaded.model.run(inputs, outputs, options); });
   } else {
-    run_by_name(loaded, feeds, outputs);
+    run_by_name(loaded, feeds, feed, outputs);
   }
   nb::dict results;
   for (size_t i = 0; i < output_names.size(); ++i) {
     const Port& port = loaded.output_ports[i];
+    if (!port.is_plain()) {
+      const size_t end = i + 1 < output_names.size() ? loaded.output_ports[i + 1].first : outputs.size();
+      for (size_t part = port.first; part < end; ++part) outputs[part] = readable_on_host(outputs[part]);
+    }
     results[output_names[i]] =
-        port.is_plain() ? to_array(outputs[port.first]) : from_composite(port.read(outputs));
+        port.is_plain() ? feed.deliver(outputs[port.first]) : from_composite(port.read(outputs));
   }
   return results;
 }
 
 /// `source` is any object with contiguous bytes, which are not copied.
 LoadedModel load_model(nb::handle source, bool is_path, const LoadOptions& options) {
-  const std::string warning(cpu_backend().warning_for(options));
+  const std::string warning(backend_for(options.device).warning_for(options));
   if (!warning.empty() && PyErr_WarnEx(PyExc_RuntimeWarning, warning.c_str(), 2) < 0)
     throw nb::python_error();
   Py_buffer buffer;
@@ -215,19 +230,20 @@ EBB_BINDINGS(m) {
       .def("truncate", &State::truncate);
   m.def(
       "load_model",
-      [](nb::handle source, bool is_path, int threads, bool bf16, bool optimize, bool winograd,
-         const std::string& split, int64_t limit, bool skip_padding) {
+      [](nb::handle source, bool is_path, int threads, const std::string& precision, bool optimize,
+         bool winograd, const std::string& split, int64_t limit, bool skip_padding, bool on_gpu) {
         return load_model(source, is_path,
                           {.threads = threads,
-                           .precision = bf16 ? Precision::kBFloat16 : Precision::kFloat32,
+                           .precision = parse_precision(precision),
                            .optimize = optimize,
                            .winograd = winograd,
                            .split = parse_split_mode(split),
                            .memory_limit = limit,
-                           .skip_padding = skip_padding});
+                           .skip_padding = skip_padding,
+                           .device = on_gpu ? Device::kCuda : Device::kCpu});
       },
-      "source"_a, "is_path"_a, "threads"_a, "bf16"_a, "optimize"_a, "winograd"_a, "split"_a, "memory_limit"_a,
-      "skip_padding"_a = false);
+      "source"_a, "is_path"_a, "threads"_a, "precision"_a, "optimize"_a, "winograd"_a, "split"_a,
+      "memory_limit"_a, "skip_padding"_a = false, "on_gpu"_a = false);
 }
 
 }  // namespace ebb::python

@@ -3,7 +3,6 @@
 #include "core/layout.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "autograd/tape.h"
 #include "autograd/views.h"
@@ -14,6 +13,7 @@
 #include "ebb/ops/creation.h"
 #include "ebb/ops/movement.h"
 #include "ops/apply.h"
+#include "ops/device.h"
 #include "ops/eager_layout.h"
 #include "ops/movement/copy.h"
 #include "ops/transform.h"
@@ -23,9 +23,9 @@ namespace {
 
 /// A tensor of bytes that copies all the memory of which x is a part.
 Tensor copy_memory(const Tensor& x) {
-  const detail::Storage& storage = *x.impl().storage;
-  Tensor copy = Tensor::allocate(DType::kUInt8, {storage.bytes});
-  if (storage.bytes > 0) std::memcpy(copy.bytes(), storage.data, static_cast<size_t>(storage.bytes));
+  const Type type{DType::kUInt8, {x.impl().storage->bytes}};
+  Tensor copy = allocate_on(device_holding(x), type);
+  copy_elements(make_tensor(x.impl().storage, type), copy);
   return copy;
 }
 

@@ -6,6 +6,7 @@
 #include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
+#include "ops/device.h"
 #include "ops/interceptor.h"
 #include "ops/movement/creation.h"
 #include "tensor/tensor_type.h"
@@ -133,7 +134,7 @@ Selection select_parts(const Tensor& x, nb::handle key) {
           part.array = unsqueeze(part.array, 0);
         }
         arrays.resize(arrays.size() + static_cast<size_t>(axis - covered));
-        arrays.push_back(part.array);
+        arrays.push_back(device_holding(x) ? move_to(part.array, device_holding(x)) : part.array);
         covered = axis += part.axes();
     }
   }
@@ -177,7 +178,7 @@ void set_item(const Tensor& x, nb::handle key, nb::handle value) {
              arrays[0].shape() == view.shape()) {
     copy_(view, where(arrays[0], source, view));
   } else {
-    copy_(view, index_put(view, arrays, source));
+    copy_(view, index_put(view, arrays, as_tensor(value) ? source : move_to(source, device_holding(x))));
   }
 }
 

@@ -180,6 +180,13 @@ std::future<NamedTensors> Model::run_async(NamedTensors inputs, RunOptions optio
                     });
 }
 
+Precision parse_precision(std::string_view name) {
+  if (name == "bf16") return Precision::kBFloat16;
+  if (name == "tf32") return Precision::kTensorFloat32;
+  if (name != "f32") fail("precision must be f32, bf16 or tf32, not {}", quote(name));
+  return Precision::kFloat32;
+}
+
 SplitMode parse_split_mode(std::string_view name) {
   if (name == "view") return SplitMode::kView;
   if (name == "copy") return SplitMode::kCopy;

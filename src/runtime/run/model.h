@@ -53,6 +53,8 @@ SmallVector<Tensor, 16> order_inputs(const Model& model, const NamedTensors& giv
 /// The operators that a run goes through, views included, in order.
 std::vector<std::string> operator_names(const Model& model);
 
+/// From "f32", "bf16" or "tf32".
+Precision parse_precision(std::string_view name);
 /// From "auto", "view" or "copy".
 SplitMode parse_split_mode(std::string_view name);
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import ebb
 from ebb import _ebb
 from ebb._creation import Sizes
+from ebb._devices import beside
 from ebb._ebb import Tensor
 from ebb._layout import format_of
 from ebb._ops.arguments import for_each_axis, require_floating, require_one_of, require_rank, widened
@@ -123,7 +124,8 @@ def fold(
     require_rank("fold", input, 2, 3)
     (height, width), (top, left) = (for_each_axis("fold", each, 2) for each in (output_size, padding))
     sizes = (height + 2 * top, width + 2 * left)
-    places = _patches("fold", _ebb.arange(0, math.prod(sizes)).view(sizes), kernel_size, dilation, stride)
+    with beside(input):
+        places = _patches("fold", _ebb.arange(0, math.prod(sizes)).view(sizes), kernel_size, dilation, stride)
     channels, rest = divmod(input.shape[-2], places.shape[:2].numel())
     if rest or input.shape[-1] != places.shape[2:].numel():
         raise Error(
@@ -145,7 +147,8 @@ def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None =
     if axes not in (2, 3) or theta.shape != (size[0], axes, axes + 1):
         raise Error(f"affine_grid: theta of shape {list(theta.shape)} does not suit the size {list(size)}")
     centres = [
-        (ebb.arange(n, dtype=theta.dtype) * 2 + 1 - n) / (max(n - 1, 1) if align_corners else n)
+        (ebb.arange(n, dtype=theta.dtype, device=theta.device) * 2 + 1 - n)
+        / (max(n - 1, 1) if align_corners else n)
         for n in size[2:]
     ]
     grids = ebb.meshgrid(centres)
@@ -211,7 +214,7 @@ def grid_sample(
         raise Error(f"grid_sample: a grid of shape {list(grid.shape)} does not suit {list(input.shape)}")
     # Each pixel is a row of channels, so that one lookup serves them all.
     rows = widened(input).movedim(1, -1).flatten(0, -2)
-    first = _ebb.arange(0, batch).view(batch, *[1] * len(sizes))
+    first = ebb.arange(batch, device=input.device).view(batch, *[1] * len(sizes))
     axes = zip(reversed(widened(grid).unbind(-1)), sizes, strict=True)
     total = rows.new_zeros(())
     for taps in itertools.product(*(_taps(x, n, mode, padding_mode, bool(align_corners)) for x, n in axes)):

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ebb import _ebb
-from ebb._creation import Sizes
+from ebb._creation import Sizes, arange
+from ebb._devices import beside
 from ebb._ebb import Tensor
 from ebb._layout import arranged_like, format_of
 from ebb._ops.arguments import for_each_axis, require_rank
@@ -151,7 +152,8 @@ def _adaptive_max_pool(axes: int) -> Callable[..., Any]:
         values = native(input, _output_size(input, output_size, axes))
         if not return_indices:
             return values
-        windows = list(map(_adaptive_windows, input.shape[-axes:], values.shape[-axes:]))
+        with beside(input):
+            windows = list(map(_adaptive_windows, input.shape[-axes:], values.shape[-axes:]))
         return values, arranged_like(_max_over(input.detach(), windows)[1], values)
 
     return _in_float32(pool) if axes == 3 else pool
@@ -173,7 +175,8 @@ def _fractional_max_pool(axes: int) -> Callable[..., Any]:
         outputs = for_each_axis(name, output_ratio if output_size is None else output_size, axes)
         outputs = outputs if output_size else tuple(int(n * r) for n, r in zip(sizes, outputs, strict=True))
         x = input if input.ndim == axes + 2 else input[None]
-        samples = _ebb.rand((*x.shape[:2], axes), x.dtype) if _random_samples is None else _random_samples
+        with beside(x):
+            samples = _ebb.rand((*x.shape[:2], axes), x.dtype) if _random_samples is None else _random_samples
         offsets = samples[: len(x), :, :, None].detach().unbind(2)[:: -1 if axes == 2 else 1]
         windows = []
         for size, width, count, u in zip(
@@ -181,11 +184,11 @@ def _fractional_max_pool(axes: int) -> Callable[..., Any]:
         ):
             if count + width - 1 > size:
                 raise Error(f"{name}: {count} windows of {width} do not fit into {size} elements")
-            step, numbers = (size - width) / max(count - 1, 1), _ebb.arange(0, count)
+            step, numbers = (size - width) / max(count - 1, 1), arange(count, device=x.device)
             starts = (((numbers + u) * step).long() - (u * step).long()).where(
                 numbers < count - 1, size - width
             )
-            windows.append(starts[..., None] + _ebb.arange(0, width))
+            windows.append(starts[..., None] + arange(width, device=x.device))
         values, indices = (y if x is input else y[0] for y in _max_over(x, windows))
         return (values, indices) if return_indices else values
 

@@ -36,7 +36,7 @@ def unit(vector: Tensor, eps: float) -> Tensor:
 
 
 def random_unit_vectors(matrix: Tensor, eps: float) -> list[Tensor]:
-    return [unit(_ebb.randn((size,), matrix.dtype), eps) for size in matrix.shape]
+    return [unit(_ebb.randn((size,), matrix.dtype).to(matrix.device), eps) for size in matrix.shape]
 
 
 def largest_singular_value(matrix: Tensor, u: Tensor, v: Tensor) -> Tensor:

@@ -120,7 +120,7 @@ class _Orthogonal(Module):
             q = q * x.diagonal(0, -2, -1).int().unsqueeze(-2)
         else:
             lower = _ebb.pad(x.tril(), (0, rows - columns))
-            skew, identity = lower - lower.mT, _creation.eye(rows, dtype=x.dtype)
+            skew, identity = lower - lower.mT, _creation.eye(rows, dtype=x.dtype, device=x.device)
             if self.orthogonal_map == "matrix_exp":
                 q = linalg.matrix_exp(skew)[..., :columns]
             else:

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "bindings.h"
+
+namespace ebb::python {
+
+/// The CUDA back end, for a caller that is about to put a tensor there.
+const Backend* use_gpu();
+
+/// The device on which a call should make its new tensors: the one that its `device` keyword names, or else
+/// that of its arguments, or else the one that its caller makes them on. The arguments are those of a
+/// vectorcall.
+const Backend* device_of_call(PyObject* const* args, size_t count, PyObject* keywords);
+
+}  // namespace ebb::python
