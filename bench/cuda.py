@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils.dlpack import from_dlpack
 
 import ebb
 from bench import models, networks, reversible
@@ -39,7 +40,7 @@ def inference(name: str, batch: int, precision: str, seconds: float) -> str:
     ours = {key: ebb.tensor(x, device="cuda") for key, x in feeds.items()}
     theirs = [torch.tensor(x, device="cuda") for x in feeds.values()]
     with torch.inference_mode():
-        expected, found = network(*theirs), torch.from_dlpack(model.run(ours)["output"])
+        expected, found = network(*theirs), from_dlpack(model.run(ours)["output"])
         if not (error := ((found - expected).norm() / expected.norm()).item()) < TOLERANCES[precision]:
             sys.exit(f"{name} at batch {batch}, in {precision}: the answers differ by {error:.2g}")
         return race(lambda: model.run(ours), lambda: network(*theirs), seconds)

@@ -225,6 +225,8 @@ def sparse_coo_tensor(
 ) -> SparseTensor:
     """`indices` has a row for each sparse axis, and a column for each value. They are always checked."""
     places, entries = as_tensor(indices, _types.int64, device), as_tensor(values, dtype)
+    if places.is_cuda or entries.is_cuda:
+        raise Error("sparse_coo_tensor: a sparse tensor must be on the CPU")
     if places.ndim != 2 or entries.ndim == 0 or places.size(1) != len(entries):
         raise Error(
             f"sparse_coo_tensor: indices {list(places.shape)} do not fit values {list(entries.shape)}"

@@ -137,7 +137,10 @@ def ctc_loss(
     reduction: str = "mean",
     zero_infinity: bool = False,
 ) -> Tensor:
-    lengths = (as_tensor(each, device=log_probs.device) for each in (input_lengths, target_lengths))
+    lengths = (
+        as_tensor(input_lengths, device=log_probs.device),
+        as_tensor(target_lengths, device=log_probs.device),
+    )
     return _ebb.ctc_loss(log_probs, targets, *lengths, blank, reduction, zero_infinity)
 
 
