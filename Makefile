@@ -29,9 +29,9 @@ LINT_PACKAGES := clang-format-19 clang-tidy-19
 CONFIGURE = cmake -S . -B $(BUILD) -G Ninja -DCMAKE_CXX_COMPILER_LAUNCHER=ccache --log-level=WARNING $(CMAKE_FLAGS)
 STRICT := -DCMAKE_COMPILE_WARNING_AS_ERROR=ON
 COMPILE = cmake --build $(BUILD) -j $(JOBS)
-CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.[ch]')
+CXX_FILES = $(shell find include src cli python tests bench examples fuzz -name '*.cc' -o -name '*.cu' -o -name '*.[ch]')
 
-.PHONY: help setup install dist run demo test test-peers test-packages test-aarch64 test-clang test-sanitizers test-races fuzz soak api bench lint format command configure build
+.PHONY: help setup install dist run demo test test-peers test-cuda test-cuda-host test-packages test-aarch64 test-clang test-sanitizers test-races fuzz soak api bench lint format command configure build
 .NOTPARALLEL:
 
 help: ## list the targets
@@ -75,6 +75,20 @@ test-peers: build ## compare large pretrained models with other engines; downloa
 	@tools/apt-install chromium
 	@tools/pip-install $(VENV) test peers language-peers classical-peers
 	$(PYTHON) -m pytest -q tests/peers
+
+test-cuda: override CMAKE_FLAGS += -DEBB_CUDA=ON
+test-cuda: configure ## compare the CUDA back end with the CPU's on a GPU; UNDER=compute-sanitizer checks it too
+	@tools/pip-install $(VENV) test
+	$(COMPILE) --target _ebb ebb_cli ebb_cuda
+	$(UNDER) $(PYTHON) -m pytest -q tests/cuda
+
+# Ebb opens the back end by its file's name, so the search path puts the emulated one in its place.
+test-cuda-host: override CMAKE_FLAGS += -DEBB_CUDA=ON
+test-cuda-host: configure ## run the same tests on an emulated GPU, which needs only the CUDA toolkit
+	@tools/pip-install $(VENV) test
+	$(COMPILE) --target _ebb ebb_cli ebb_cuda_emulated test_cuda_emulator
+	$(BUILD)/tests/cuda/test_cuda_emulator --gtest_brief=1
+	LD_LIBRARY_PATH=$(EBB_BUILD_DIR)/tests/cuda $(PYTHON) -m pytest -q --capture=sys tests/cuda
 
 test-packages: dist ## install the wheel and a git URL in clean environments, and use add_subdirectory
 	@tools/pip-install $(VENV) test

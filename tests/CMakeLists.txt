@@ -61,3 +61,7 @@ list(FILTER sources EXCLUDE REGEX /harness.cc$)  # It needs the sanitizer's head
 add_library(fuzz_sources OBJECT ${sources})
 target_include_directories(fuzz_sources SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(fuzz_sources PRIVATE ebb_internal)
+
+if(EBB_CUDA_FOUND)
+  add_subdirectory(cuda)
+endif()
