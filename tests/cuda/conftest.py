@@ -22,7 +22,7 @@ def seeded_and_without_faults():
 
 @pytest.fixture(scope="session")
 def counted(device):
-    """How many "kernels", "products", "convolutions" and "waits" a function causes. Only the emulator knows."""
+    """How many kernels, products, convolutions and waits a function causes. Only the emulator knows."""
     library = ctypes.CDLL("libebb-cuda.so")
     if not hasattr(library, "ebb_emulated_count"):
         pytest.skip("only the emulator counts calls")

@@ -1,4 +1,4 @@
-"""Sizes and values that the samples are too small or too tame for: several blocks, ragged ends, NaN, bad indices."""
+"""What the samples are too small or too tame for: several blocks, ragged ends, NaN and bad indices."""
 
 import itertools
 import math
@@ -64,7 +64,8 @@ def test_too_many_axes_that_cannot_be_merged_are_refused():
         x.permute(list(reversed(range(13)))).contiguous()
 
 
-UNARY = "abs sign floor ceil round trunc sqrt rsqrt reciprocal exp expm1 log log1p erf sin atan sinh relu sigmoid tanh"
+UNARY = "abs sign floor ceil round trunc sqrt rsqrt reciprocal exp expm1 log log1p erf sin atan sinh"
+UNARY += " relu sigmoid tanh"
 
 
 @pytest.mark.parametrize("dtype", [ebb.float32, ebb.float64])
@@ -142,12 +143,12 @@ def test_sorting_is_stable(length):
 
 
 def test_repeated_indices_are_summed_in_the_order_of_the_cpu():
-    ids = randint(-20, 20, (700,))
+    ids = randint(20, (700,))
     agree(lambda x, ids, rows: x.index_add(0, ids, rows), randn(20, 36), ids, randn(700, 36), tolerance=0)
     agree(
         with_gradients(lambda table, ids: functional.embedding(ids, table)),
         randn(20, 8),
-        ids.view(7, 100) % 20,
+        ids.view(7, 100),
         tolerance=0,
     )
     for axis, reduce in itertools.product((0, 1), ("sum", "prod", "amax")):

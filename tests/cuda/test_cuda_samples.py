@@ -10,7 +10,7 @@ from samples import all_samples
 # The operators that the samples reach and the device has no kernel for.
 REFUSED = {
     *("ctc", "determinant", "fourier_transform", "pool_regions", "recurrent", "resample", "sample_plane"),
-    *("quantize_rows", "dequantize_rows", "non_max_suppression"),
+    *("quantize_rows", "dequantize_rows", "suppress_overlaps"),
 }
 
 
