@@ -66,12 +66,17 @@ void refuse_empty_values(const std::vector<std::string>& words) {
   }
 }
 
-/// What other programs call some flags.
+/// What other programs call some flags and values.
 std::string_view usual_spelling(std::string_view flag) {
-  constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
-      {"--learning-rate", "--lr"}, {"--learning_rate", "--lr"},  {"--bs", "--batch"},
-      {"--batchsize", "--batch"},  {"--num-epochs", "--epochs"}, {"--max-steps", "--steps"},
-      {"--force", "--overwrite"}};
+  constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {{"--learning-rate", "--lr"},
+                                                                         {"--learning_rate", "--lr"},
+                                                                         {"--bs", "--batch"},
+                                                                         {"--batchsize", "--batch"},
+                                                                         {"--num-epochs", "--epochs"},
+                                                                         {"--max-steps", "--steps"},
+                                                                         {"--force", "--overwrite"},
+                                                                         {"fp32", "f32"},
+                                                                         {"gpu", "cuda"}};
   const auto* found =
       std::ranges::find(kSynonyms, flag, &std::pair<std::string_view, std::string_view>::first);
   return found == std::end(kSynonyms) ? flag : found->second;
@@ -81,7 +86,8 @@ CLI::Validator one_of(const std::vector<std::string>& choices) {
   const std::string listed = CLI::detail::join(choices, ", ");
   const auto check = [=](const std::string& text) {
     if (std::find(choices.begin(), choices.end(), text) != choices.end()) return std::string();
-    return fmt::format("expected one of {}; found {}{}", listed, quote(text), did_you_mean(text, choices));
+    return fmt::format("expected one of {}; found {}{}", listed, quote(text),
+                       did_you_mean(usual_spelling(text), choices));
   };
   return {check, "{" + CLI::detail::join(choices, ",") + "}"};
 }

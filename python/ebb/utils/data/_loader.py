@@ -78,7 +78,7 @@ class _Epoch:
 
 class DataLoader(Generic[_Sample]):
     """Batches of a dataset, made on the calling thread or by `num_workers` processes. They always come in
-    order. With no GPU, `pin_memory` has nothing to pin."""
+    order. `pin_memory` has no effect."""
 
     def __init__(
         self,
