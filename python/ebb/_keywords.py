@@ -14,6 +14,7 @@ from ebb import _ebb
 from ebb._ebb import Tensor
 from ebb._lazy import complex_package
 from ebb._ops.elementwise import can_cast
+from ebb._trees import leaves
 from ebb._types import PYTHON_TYPES, Error, dtype, strided
 
 _SYNONYMS = {"axis": "dim", "keepdims": "keepdim", "self": "input"}
@@ -91,6 +92,10 @@ def _call_into(out: Any, adapter: Any, args: list[Any], kwargs: dict[str, Any]) 
             raise TypeError(f"{name}: out must have one tensor for each that the function gives")
         if (target.requires_grad or result.requires_grad) and _ebb.is_grad_enabled():
             raise Error(f"{name}: out= records no gradients, but an argument requires grad")
+        if result.device != target.device and any(isinstance(x, Tensor) for x in leaves(args)):
+            raise Error(
+                f"{name}: expected tensors on one device, found {result.device} and out on {target.device}"
+            )
         if result.dtype is not target.dtype and not can_cast(result.dtype, target.dtype):
             raise Error(f"{name}: the result is {result.dtype}, which out, of {target.dtype}, cannot hold")
     for target, result in pairs:

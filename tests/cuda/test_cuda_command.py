@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 
 import numpy as np
 import pytest
 
 import ebb
 from ebb import nn
+from stock_models import tickets, write_encoder, write_table
 
 DIGITS = ["examples/digits/digits.onnx", "--input", "examples/digits/samples.npz"]
 CUDA = ["--device", "cuda"]
@@ -81,3 +83,18 @@ def test_training_resumes_with_the_same_bits(train, tmp_path):
     train("half", "--steps", 2, *checkpoint, *CUDA)
     resumed = train("resumed", "--steps", 4, *checkpoint, "--resume", *CUDA)
     np.testing.assert_array_equal(resumed, train("whole", "--steps", 4, *CUDA))
+
+
+def test_a_table_of_texts(cli, tmp_path):
+    write_encoder(tmp_path / "model")
+    write_table(tmp_path / "data.csv", tickets(8))
+
+    def scores(device):
+        descent = ["--optimizer", "sgd", "--lr", 0.2, "--steps", 2, "--hold-out", 0, "--device", device]
+        cli("train", "model", "--data", "data.csv", "--output", f"{device}.onnx", *descent, cwd=tmp_path)
+        shown = cli(
+            "run", f"{device}.onnx", "--text", "a text", "--json", "--device", device, cwd=tmp_path
+        ).stdout
+        return [float(number) for number in re.findall(r"\d\.\d+(?:e-\d+)?", shown)]
+
+    assert scores("cuda") == pytest.approx(expected := scores("cpu"), abs=1e-4) and len(expected) > 1

@@ -160,11 +160,18 @@ def test_indices_may_be_on_the_host():
 
 @pytest.mark.parametrize(
     "mix",
-    [ebb.add, ebb.matmul, lambda a, b: ebb.cat([a, b]), lambda a, b: a.mul_(b), lambda a, b: b.mul_(a)],
+    [
+        ebb.add,
+        ebb.matmul,
+        lambda a, b: ebb.neg(a, out=b),
+        lambda a, b: ebb.cat([a, b]),
+        lambda a, b: a.mul_(b),
+        lambda a, b: b.mul_(a),
+    ],
 )
 def test_tensors_on_two_devices_are_refused(mix):
     there, here = ebb.ones(2, 2, device="cuda"), ebb.ones(2, 2)
-    with pytest.raises(ebb.Error, match="expected tensors on one device, found cuda and cpu"):
+    with pytest.raises(ebb.Error, match="expected tensors on one device, found cuda.* cpu"):
         mix(there, here)
     assert (there * ebb.tensor(2.0)).sum().item() == 8
 

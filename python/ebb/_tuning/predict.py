@@ -72,7 +72,7 @@ def _load(request: Request) -> Model:
     if request.memory is not None:
         request.require_memory(_reading_bytes(request), "reading the input")
         limit = max(request.memory - request.peak_bytes, 1)
-    model = load(request.model, request.threads, memory_limit=limit)
+    model = load(request.model, request.threads, memory_limit=limit, device=request.device)
     if not isinstance(model, Model) or HEAD_KEY not in model.metadata:
         raise Error(f"{request.model}: --text and --image need a file that `ebb train` made from such data")
     return model

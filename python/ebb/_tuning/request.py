@@ -40,6 +40,7 @@ class Request:
     checkpoint: str | None = None
     memory: int | None = None
     threads: int | None = None
+    device: str = "cpu"
     seed: int = 0
     json: bool = False
 

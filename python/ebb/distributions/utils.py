@@ -12,9 +12,12 @@ __all__ = ["broadcast_all", "clamp_probs", "lazy_property", "logits_to_probs", "
 
 
 def broadcast_all(*values: Tensor | float) -> tuple[Tensor, ...]:
-    """Numbers take the dtype of the first tensor."""
-    dtype = next((x.dtype for x in values if isinstance(x, Tensor)), ebb.get_default_dtype())
-    tensors = tuple(x if isinstance(x, Tensor) else ebb.full((), x, dtype=dtype) for x in values)
+    """Numbers take the dtype and the device of the first tensor."""
+    known = ((x.dtype, x.device) for x in values if isinstance(x, Tensor))
+    dtype, device = next(known, (ebb.get_default_dtype(), None))
+    tensors = tuple(
+        x if isinstance(x, Tensor) else ebb.full((), x, dtype=dtype, device=device) for x in values
+    )
     return tensors if len({x.shape for x in tensors}) == 1 else ebb.broadcast_tensors(*tensors)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from ebb._ebb import Tensor
 from ebb._layout import as_real
 from ebb._methods import Hook
+from ebb._trees import leaves, map_leaves
 from ebb._types import Error
 from ebb.nn._module import clear_gradients
 
@@ -36,6 +37,17 @@ def _step_with_hooks(optimizer: Optimizer, step: Callable[..., Any], /, *args: A
     for hook in [hook for is_before, hook in hooks if not is_before]:
         hook(optimizer, args, kwargs)
     return result
+
+
+def _beside(parameter: Tensor, state: Any) -> Any:
+    """The state, with its arrays on the parameter's device. Single numbers stay where they are."""
+
+    def is_astray(x: Any) -> bool:
+        return isinstance(x, Tensor) and x.ndim > 0 and x.device != parameter.device
+
+    if not any(map(is_astray, leaves(state))):
+        return state
+    return map_leaves(state, lambda x: x.to(parameter.device) if is_astray(x) else x)
 
 
 class Optimizer:
@@ -143,7 +155,7 @@ class Optimizer:
         groups = [{**self.defaults, **loaded, "params": own["params"]} for own, loaded in pairs]
         for group in groups:
             self._check(group)
-        state = defaultdict(dict, {by_number[number]: state for number, state in states.items()})
+        state = defaultdict(dict, {by_number[n]: _beside(by_number[n], state) for n, state in states.items()})
         self.__setstate__({"state": state, "param_groups": groups})
 
     def _tidied(self, state: Any) -> Any:
