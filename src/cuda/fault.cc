@@ -16,6 +16,9 @@ void throw_fault(const Fault& fault) {
     case Fault::kProbabilities:
       fail("{}: row {} needs finite weights that are not negative, of which at least {} are positive", op,
            fault.value, fault.limit);
+    case Fault::kResize:
+      fail("resize: the scale does not take {} elements to {}, or the region is not finite", fault.value,
+           fault.limit);
     default: fail("{} reported an unknown fault, {}", op, fault.kind);
   }
 }

@@ -8,7 +8,7 @@ namespace ebb::cuda {
 /// this in. Every kernel then goes on without touching memory that is not its own, so the device stays
 /// usable, and the host throws when it next waits for results.
 struct Fault {
-  enum Kind : int32_t { kNone, kIndex, kDivisionByZero, kOffsets, kProbabilities };
+  enum Kind : int32_t { kNone, kIndex, kDivisionByZero, kOffsets, kProbabilities, kResize };
 
   int32_t kind = kNone;
   const char* op = nullptr;  ///< The operator's name, at an address of the host.

@@ -9,7 +9,7 @@ namespace ebb::cuda {
 std::vector<KernelTable> kernel_tables() {
   return {attention_kernels(), convolution_kernels(), elementwise_kernels(), indexing_kernels(),
           movement_kernels(),  norm_kernels(),        pooling_kernels(),     product_kernels(),
-          random_kernels(),    reduction_kernels(),   training_kernels()};
+          random_kernels(),    reduction_kernels(),   resample_kernels(),    training_kernels()};
 }
 
 void prepare_libraries() {

@@ -18,7 +18,7 @@ void fill_on_device(const Tensor& value, const Tensor& destination);
 void lower(Graph& graph, Precision precision);
 void lower_step(Graph& graph);
 
-/// Makes this thread's handles of cuBLAS and cuDNN, which cannot be done while a graph is being captured.
+/// Makes the handles of cuBLAS and cuDNN, which cannot be done while a graph is being captured.
 void prepare_libraries();
 
 }  // namespace ebb::cuda

@@ -1,11 +1,13 @@
-// The emulator must notice the faults that it is there for. Each kernel here has one.
+// The emulator must notice the faults that it is there for, so the kernels here have some.
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <numeric>
+#include <random>
 #include <vector>
 
 #include "cuda/common/launch.h"
+#include "cuda/common/strided.h"
 
 namespace ebb::cuda {
 
@@ -82,6 +84,18 @@ TEST(EmulatorDeathTest, TheHostTouchesTheDevicesMemory) {
   cudaMalloc(&data, sizeof(int));
   cudaStreamSynchronize(stream());
   EXPECT_DEATH(*static_cast<volatile int*>(data) = 1, "");
+}
+
+// No emulated tensor can be large enough to show this.
+TEST(Strided, LocatesElementsBeyond32Bits) {
+  std::mt19937_64 generator;
+  const auto any_size = [&] { return static_cast<int64_t>(generator() >> (1 + generator() % 63)); };
+  for (int i = 0; i < 100'000; ++i) {
+    const int64_t index = any_size(), size = std::max<int64_t>(any_size(), 1);
+    const Strided<2> loop{.rank = 2, .sizes = {Divider(size)}, .strides = {{{1, 0}}, {{0, -1}}}};
+    ASSERT_EQ(loop.locate(index)[0], index % size);
+    ASSERT_EQ(loop.locate(index)[1], -(index / size));
+  }
 }
 
 }  // namespace

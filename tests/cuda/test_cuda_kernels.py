@@ -271,6 +271,15 @@ def test_who_computes_a_convolution_and_its_gradients(counted, weight, groups, l
     )
 
 
+@pytest.mark.parametrize("size", [(40, 3), (7, 50)])
+def test_resizing(size):
+    def call(x):
+        plain = [functional.interpolate(x, size, mode=mode) for mode in ("nearest", "bilinear", "bicubic")]
+        return *plain, functional.interpolate(x, size, mode="bicubic", antialias=True)
+
+    agree(with_gradients(call), randn(2, 3, 23, 19))
+
+
 def test_pooling():
     def call(x):
         return [

@@ -129,5 +129,6 @@ def test_fusing_changes_no_bit(counted):
 
     inputs = tuple(x.to("cuda") for x in (ebb.randn(50, 37), ebb.randn(50, 1), ebb.randn(37)))
     compiled, results = ebb.compile(network, inputs), []
-    assert counted(lambda: results.extend(compiled(*inputs)))["kernels"] < 10
-    close(results, network(*inputs), tolerance=0)
+    fused = counted(lambda: results.append(compiled(*inputs)))["kernels"]
+    assert 4 * fused < counted(lambda: results.append(network(*inputs)))["kernels"]
+    close(*results, tolerance=0)

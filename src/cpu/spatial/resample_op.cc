@@ -5,7 +5,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/spatial/weighted_sum.h"
-#include "ops/spatial/resize.h"
+#include "ops/spatial/axis_map.h"
 
 namespace ebb {
 namespace {
@@ -13,140 +13,12 @@ namespace {
 using kernels::Tap;
 using Taps = std::span<Tap>;
 
-/// Which inputs each output is made of.
-class AxisMap {
- public:
-  /// Until `read_settings` is called, the scale is the ratio of the sizes.
-  explicit AxisMap(const Call& call)
-      : attrs_(call.attrs.as<ResampleAttrs>()),
-        options_(attrs_.options),
-        inputs_((attrs_.transposed ? call.out : call.in)[0].size(attrs_.axis)),
-        outputs_((attrs_.transposed ? call.in : call.out)[0].size(attrs_.axis)),
-        from_(static_cast<double>(inputs_)),
-        to_(static_cast<double>(outputs_)),
-        scale_(to_ / from_) {}
-
-  int64_t outputs() const { return outputs_; }
-
-  /// The most taps that an output can have, for any scale that `read_settings` accepts.
-  int64_t max_taps() const {
-    if (options_.mode == ResizeOptions::kNearest || outputs_ == 0) return 1;
-    return 2 * radius() * (options_.antialias ? ceil_div(2 * inputs_, outputs_) : 1);
-  }
-
-  void read_settings(Operands in) {
-    if (in[2]) start_ = *in[2].data<double>();
-    if (in[3]) end_ = *in[3].data<double>();
-    const double ratio = scale_;
-    if (attrs_.ignores_scale == 0 && (in[1] || attrs_.scale != 0))
-      scale_ = in[1] ? *in[1].data<double>() : attrs_.scale;
-    is_ratio_ = static_cast<float>(scale_) == static_cast<float>(ratio);
-    require(outputs_ == 0 || (std::isfinite(scale_) && 2 * scale_ * from_ >= to_),
-            "resize: scale {} does not take {} elements to {}", scale_, inputs_, outputs_);
-    require(std::isfinite(start_ - end_), "resize: the region from {} to {} is not finite", start_, end_);
-  }
-
-  /// Calls `emit(input, weight)`, or does not if the output lies outside the cropped region.
-  void for_each_tap(int64_t output, FunctionRef<void(int64_t, double)> emit) const {
-    const auto clamped = [&](double index) {
-      return static_cast<int64_t>(std::clamp(index, 0.0, from_ - 1));
-    };
-    const bool nearest = options_.mode == ResizeOptions::kNearest;
-    const double position = nearest ? nearest_source(output) : source<double>(output);
-    const bool crops = options_.coordinates == ResizeOptions::kTfCropAndResize;
-    if (crops && !(position >= 0 && position <= from_ - 1)) return;
-    if (nearest) return emit(clamped(rounded(position)), 1);
-
-    const double squeeze = options_.antialias ? std::min(scale_, 1.0) : 1;
-    const auto reach = static_cast<int64_t>(std::ceil(static_cast<double>(radius()) / squeeze));
-    const auto for_each_weight = [&](const auto& body) {
-      for (int64_t step = 1 - reach; step <= reach; ++step) {
-        const double index = std::floor(position) + static_cast<double>(step);
-        if (options_.exclude_outside && (index < 0 || index >= from_)) continue;
-        if (const double weight = filter(std::abs(index - position) * squeeze); weight != 0)
-          body(index, weight);
-      }
-    };
-    double total = 0;
-    for_each_weight([&](double, double weight) { total += weight; });
-    for_each_weight([&](double index, double weight) { emit(clamped(index), weight / total); });
-  }
-
- private:
-  int64_t radius() const { return options_.mode == ResizeOptions::kCubic ? 2 : 1; }
-
-  double filter(double distance) const {
-    if (options_.mode == ResizeOptions::kLinear) return std::max(0.0, 1 - distance);
-    const double a = options_.cubic_coefficient;
-    if (distance < 1) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-    return distance < 2 ? a * (distance - 1) * (distance - 2) * (distance - 2) : 0;
-  }
-
-  double rounded(double position) const {
-    switch (options_.rounding) {
-      case ResizeOptions::kRoundPreferFloor: return std::ceil(position - 0.5);
-      case ResizeOptions::kRoundPreferCeil: return std::floor(position + 0.5);
-      case ResizeOptions::kFloor: return std::floor(position);
-      case ResizeOptions::kCeil: return std::ceil(position);
-    }
-    return position;
-  }
-
-  /// The position of an output in the input, for nearest mode. A rounding error in it can select another
-  /// input, so its precision matters.
-  double nearest_source(int64_t output) const {
-    const bool has_ties = options_.rounding == ResizeOptions::kRoundPreferFloor ||
-                          options_.rounding == ResizeOptions::kRoundPreferCeil;
-    if (has_ties && is_ratio_) return source<double>(output);
-    // Otherwise as in the engines that models come from: in float32, where 1e-6 from a tie is a tie.
-    const double position =
-        std::max(inputs_, outputs_) < (1 << 22) ? source<float>(output) : source<double>(output);
-    const double tie = std::floor(position) + 0.5;
-    return has_ties && std::abs(position - tie) <= 1e-6 ? tie : position;
-  }
-
-  template <class T>
-  double source(int64_t output) const {
-    const auto x = static_cast<T>(output);
-    const auto last = static_cast<T>(from_ - 1);
-    const auto length = static_cast<T>(to_);
-    const auto unscaled = [&](T value) {
-      // One division of whole numbers and halves is exact at a tie.
-      if (std::is_same_v<T, double> && is_ratio_) return value * static_cast<T>(from_) / length;
-      return attrs_.multiplies ? value * static_cast<T>(1 / scale_) : value / static_cast<T>(scale_);
-    };
-    const T half = 0.5;
-    switch (options_.coordinates) {
-      case ResizeOptions::kHalfPixel: return unscaled(x + half) - half;
-      case ResizeOptions::kHalfPixelSymmetric:
-        return static_cast<T>(is_ratio_ ? 0 : (from_ - to_ / scale_) / 2) + unscaled(x + half) - half;
-      case ResizeOptions::kPytorchHalfPixel: return outputs_ > 1 ? unscaled(x + half) - half : 0;
-      case ResizeOptions::kAlignCorners: return outputs_ > 1 ? x * last / (length - 1) : 0;
-      case ResizeOptions::kAsymmetric: return unscaled(x);
-      case ResizeOptions::kTfHalfPixelForNearest: return unscaled(x + half);
-      case ResizeOptions::kTfCropAndResize: break;
-    }
-    const auto start = static_cast<T>(start_);
-    const auto end = static_cast<T>(end_);
-    return outputs_ > 1 ? start * last + x * (end - start) * last / (length - 1)
-                        : half * (start + end) * last;
-  }
-
-  const ResampleAttrs& attrs_;
-  const ResizeOptions& options_;
-  int64_t inputs_, outputs_;
-  double from_, to_;
-  double scale_;
-  bool is_ratio_ = true;  ///< Whether the scale is the ratio of the sizes, as nearly as float32 can tell.
-  double start_ = 0, end_ = 1;
-};
-
 /// Gives each row of the result its taps, which lie in `pool`. The input's elements are `stride` bytes apart.
 void tabulate(const AxisMap& map, bool transposed, int64_t stride, std::span<Taps> rows, Tap* pool) {
   std::fill(rows.begin(), rows.end(), Taps(pool, 0));
   const auto for_each_entry = [&](const auto& body) {
     for (int64_t output = 0; output < map.outputs(); ++output) {
-      map.for_each_tap(output, [&](int64_t input, double weight) {
+      map.for_each_tap<FunctionRef<void(int64_t, double)>>(output, [&](int64_t input, double weight) {
         Taps& row = rows[transposed ? input : output];
         row = {row.data(), row.size() + 1};
         body(row, Tap{(transposed ? output : input) * stride, weight});
@@ -215,7 +87,11 @@ void resample_kernel(const Call& call) {
   const Tensor& y = call.out[0];
   const int64_t item = item_size(x.dtype());
   AxisMap map(call);
-  map.read_settings(call.in);
+  map.read_settings(data_or_null<double>(call.in[1]), data_or_null<double>(call.in[2]),
+                    data_or_null<double>(call.in[3]));
+  require(map.has_fitting_scale(), "resize: scale {} does not take {} elements to {}", map.scale(),
+          map.inputs(), map.outputs());
+  require(map.has_finite_region(), "resize: the region from {} to {} is not finite", map.start(), map.end());
   const std::span table(reinterpret_cast<Taps*>(call.scratch), static_cast<size_t>(y.size(attrs.axis)));
   tabulate(map, attrs.transposed, x.stride(attrs.axis) * item, table,
            reinterpret_cast<Tap*>(call.scratch + table.size_bytes()));

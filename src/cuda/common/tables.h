@@ -17,6 +17,7 @@ KernelTable pooling_kernels();
 KernelTable product_kernels();
 KernelTable random_kernels();
 KernelTable reduction_kernels();
+KernelTable resample_kernels();
 KernelTable training_kernels();
 
 }  // namespace ebb::cuda

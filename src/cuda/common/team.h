@@ -26,6 +26,23 @@ struct Team {
     return value;
   }
 
+  /// Calls `store(i, compute(i))` for this member's elements of a line. Several are computed before the first
+  /// is stored, since the compiler may not move a load past a store that could alias it.
+  template <class Compute, class Store>
+  __device__ void map(int64_t length, Compute compute, Store store) const {
+    constexpr int kInFlight = 4;
+    for (int64_t first = member; first < length; first += kInFlight * size) {
+      float values[kInFlight];
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k)
+        values[k] = first + k * size < length ? compute(first + k * size) : 0;
+#pragma unroll
+      for (int k = 0; k < kInFlight; ++k) {
+        if (first + k * size < length) store(first + k * size, values[k]);
+      }
+    }
+  }
+
   template <class T>
   __device__ T sum(T value) const {
     return reduce(value, [](T a, T b) { return a + b; });

@@ -30,6 +30,11 @@ struct NormRow {
     return team.sum(sum) / static_cast<float>(rows.length);
   }
 
+  template <class Compute>
+  __device__ void write(float* out, Compute compute) const {
+    team.map(rows.length, compute, [&](int64_t i, float value) { out[start + i] = value; });
+  }
+
   __device__ RowStatistics statistics() const {
     // Summing differences from the first element keeps the digits of a row that lies far from zero.
     const float pivot = rows.centered ? at(0) : 0;
@@ -47,10 +52,10 @@ struct Normalizer : Norm {
   __device__ void operator()(int64_t number, Team team) const {
     const NormRow row{rows, number * rows.length, team};
     const RowStatistics statistics = row.statistics();
-    for (int64_t i = team.member; i < rows.length; i += team.size) {
+    row.write(y, [&](int64_t i) {
       const float scaled = row.weighted(standardized(row.at(i), statistics), i);
-      y[row.start + i] = bias ? scaled + bias[i] : scaled;
-    }
+      return bias ? scaled + bias[i] : scaled;
+    });
   }
 };
 
@@ -63,8 +68,8 @@ struct InputGradient : NormBackward {
     const auto gradient = [&](int64_t i) { return row.weighted(dy[row.start + i], i); };
     const float along = row.mean_of([&](int64_t i) { return gradient(i) * unit(i); });
     const float offset = rows.centered ? row.mean_of(gradient) : 0;
-    for (int64_t i = team.member; i < rows.length; i += team.size)
-      dx[row.start + i] = (gradient(i) - unit(i) * along - offset) * own.inverse_deviation;
+    row.write(dx,
+              [&](int64_t i) { return (gradient(i) - unit(i) * along - offset) * own.inverse_deviation; });
   }
 };
 
@@ -92,43 +97,58 @@ struct ParameterGradients : NormBackward {
   }
 };
 
-struct SoftmaxLines : Softmax {
-  __device__ void operator()(int64_t line, Team team) const {
-    const int64_t start = inner == 1 ? line * length : line / inner * length * inner + line % inner;
-    const auto for_each = [&](auto body) {
+/// Its functions pass on the places of elements in the whole array.
+struct SoftmaxLine {
+  int64_t start, length, step;
+  Team team;
+
+  template <class Body>
+  __device__ void for_each(Body body) const {
 #pragma unroll 4
-      for (int64_t i = team.member; i < length; i += team.size) body(start + i * inner);
-    };
-    dy ? differentiate(team, for_each) : normalize(team, for_each);
+    for (int64_t i = team.member; i < length; i += team.size) body(start + i * step);
+  }
+
+  template <class Compute>
+  __device__ void write(float* out, Compute compute) const {
+    team.map(
+        length, [&](int64_t i) { return compute(start + i * step); },
+        [&](int64_t i, float value) { out[start + i * step] = value; });
+  }
+};
+
+struct SoftmaxLines : Softmax {
+  __device__ void operator()(int64_t number, Team team) const {
+    const int64_t start = inner == 1 ? number * length : number / inner * length * inner + number % inner;
+    const SoftmaxLine line{start, length, inner, team};
+    dy ? differentiate(line) : normalize(line);
   }
 
   /// The maximum passes over a NaN, which still reaches every result through the sum.
-  template <class ForEach>
-  __device__ void normalize(Team team, ForEach for_each) const {
+  __device__ void normalize(const SoftmaxLine& line) const {
     float largest = -INFINITY;
-    for_each([&](int64_t i) { largest = std::fmax(largest, in[i]); });
-    largest = team.reduce(largest, [](float a, float b) { return std::fmax(a, b); });
+    line.for_each([&](int64_t i) { largest = std::fmax(largest, in[i]); });
+    largest = line.team.reduce(largest, [](float a, float b) { return std::fmax(a, b); });
     // The terms of the maxima, which are ones, are kept apart, so that log1p keeps the digits of the rest.
     float rest = 0, ties = 0;
-    for_each([&](int64_t i) {
+    line.for_each([&](int64_t i) {
       const float shifted = in[i] - largest;
       ties += shifted == 0 ? 1.0F : 0.0F;
       rest += shifted == 0 ? 0.0F : std::exp(shifted);
     });
-    rest = team.sum(rest);
-    rest += team.sum(ties) - 1;
+    rest = line.team.sum(rest);
+    rest += line.team.sum(ties) - 1;
     const float term = logarithmic ? std::log1p(rest) : 1 / (1 + rest);
-    for_each(
-        [&](int64_t i) { out[i] = logarithmic ? in[i] - largest - term : std::exp(in[i] - largest) * term; });
+    line.write(out, [&](int64_t i) {
+      return logarithmic ? in[i] - largest - term : std::exp(in[i] - largest) * term;
+    });
   }
 
-  template <class ForEach>
-  __device__ void differentiate(Team team, ForEach for_each) const {
+  __device__ void differentiate(const SoftmaxLine& line) const {
     float sum = 0;
-    for_each([&](int64_t i) { sum += logarithmic ? dy[i] : dy[i] * in[i]; });
-    sum = team.sum(sum);
-    for_each(
-        [&](int64_t i) { out[i] = logarithmic ? dy[i] - std::exp(in[i]) * sum : in[i] * (dy[i] - sum); });
+    line.for_each([&](int64_t i) { sum += logarithmic ? dy[i] : dy[i] * in[i]; });
+    sum = line.team.sum(sum);
+    line.write(
+        out, [&](int64_t i) { return logarithmic ? dy[i] - std::exp(in[i]) * sum : in[i] * (dy[i] - sum); });
   }
 };
 
