@@ -77,7 +77,7 @@ test-peers: build ## compare large pretrained models with other engines; downloa
 	$(PYTHON) -m pytest -q tests/peers
 
 test-cuda: override CMAKE_FLAGS += -DEBB_CUDA=ON
-test-cuda: configure ## compare the CUDA back end with the CPU's on a GPU; UNDER=compute-sanitizer checks it too
+test-cuda: configure ## compare the CUDA back end with the CPU's on a GPU
 	@tools/pip-install $(VENV) test
 	$(COMPILE) --target _ebb ebb_cli ebb_cuda
 	$(UNDER) $(PYTHON) -m pytest -q tests/cuda

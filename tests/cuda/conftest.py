@@ -21,17 +21,23 @@ def seeded_and_without_faults():
 
 
 @pytest.fixture(scope="session")
-def counted(device):
-    """How many kernels, products, convolutions and waits a function causes. Only the emulator knows."""
+def emulator(device):
+    """The back end's library if it is the emulated one, and None on a real GPU."""
     library = ctypes.CDLL("libebb-cuda.so")
-    if not hasattr(library, "ebb_emulated_count"):
+    return library if hasattr(library, "ebb_emulated_count") else None
+
+
+@pytest.fixture(scope="session")
+def counted(emulator):
+    """How many kernels, products, convolutions and waits a function causes."""
+    if not emulator:
         pytest.skip("only the emulator counts calls")
-    library.ebb_emulated_count.restype = ctypes.c_int64
+    emulator.ebb_emulated_count.restype = ctypes.c_int64
 
     def count(function):
         events = ("kernels", "products", "convolutions", "waits")
-        before = {event: library.ebb_emulated_count(event.encode()) for event in events}
+        before = {event: emulator.ebb_emulated_count(event.encode()) for event in events}
         function()
-        return {event: library.ebb_emulated_count(event.encode()) - before[event] for event in events}
+        return {event: emulator.ebb_emulated_count(event.encode()) - before[event] for event in events}
 
     return count

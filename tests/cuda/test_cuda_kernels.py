@@ -50,11 +50,14 @@ def test_permuted_copies(dtype):
     agree(lambda x: [x[..., start:].contiguous() for start in (1, 2, 4, 8, 16)], x, tolerance=0)
 
 
-def test_split_and_stack_of_many_pieces(counted):
+def test_split_and_stack_of_many_pieces():
     x = randn(5, 70, 6)
     agree(with_gradients(lambda x: ebb.stack(x.unbind(1)[::-1], 2)), x, tolerance=0)
     agree(lambda x: ebb.cat(x.split([1, 0, 30, 30, 9], 1)[::-1], 1), x, tolerance=0)
-    pieces = x.to("cuda").unbind(1)
+
+
+def test_the_pieces_of_a_stack_share_launches(counted):
+    pieces = randn(5, 70, 6).to("cuda").unbind(1)
     assert counted(lambda: ebb.stack(pieces))["kernels"] == 3
 
 

@@ -106,7 +106,7 @@ def test_a_convolution_of_resnet18_is_followed_by_at_most_one_kernel(resnet18, c
 @pytest.mark.parametrize(
     "layer", [ebb.nn.Linear(64, 64), ebb.nn.Conv2d(64, 64, 3), ebb.nn.Conv2d(64, 64, 1)], ids=str
 )
-def test_operands_are_rounded_only_on_request(layer, tmp_path):
+def test_operands_are_rounded_only_on_request(layer, tmp_path, emulator):
     x = ebb.randn(1, 64, 4, 64)
     ebb.export(layer, x, tmp_path / "layer.onnx", input_names=["x"], output_names=["output"])
     exact = layer.double()(x.double()).detach()
@@ -118,17 +118,26 @@ def test_operands_are_rounded_only_on_request(layer, tmp_path):
     assert error("f32") < 2e-6
     assert error("tf32") < 2e-3
     assert error("bf16") < 2e-2
+    if emulator:  # A real library may keep to float32 even so.
+        assert min(error("tf32"), error("bf16")) > 1e-4
 
 
-def test_fusing_changes_no_bit(counted):
-    def network(x, gate, row):
-        chain = ebb.where(x > 0.5, functional.gelu(x * row + 1), gate.sigmoid() * x) / 3
-        for i in range(12):  # Longer than one kernel takes.
-            chain = (chain * (1 + i / 8) - row).tanh()
-        return functional.layer_norm(chain + x, [37]), chain < gate
+def chains(x, gate, row):
+    chain = ebb.where(x > 0.5, functional.gelu(x * row + 1), gate.sigmoid() * x) / 3
+    for i in range(12):  # Longer than one kernel takes.
+        chain = (chain * (1 + i / 8) - row).tanh()
+    return functional.layer_norm(chain + x, [37]), chain < gate
 
-    inputs = tuple(x.to("cuda") for x in (ebb.randn(50, 37), ebb.randn(50, 1), ebb.randn(37)))
-    compiled, results = ebb.compile(network, inputs), []
-    fused = counted(lambda: results.append(compiled(*inputs)))["kernels"]
-    assert 4 * fused < counted(lambda: results.append(network(*inputs)))["kernels"]
-    close(*results, tolerance=0)
+
+@pytest.fixture
+def operands():
+    return tuple(x.to("cuda") for x in (ebb.randn(50, 37), ebb.randn(50, 1), ebb.randn(37)))
+
+
+def test_fusing_changes_no_bit(operands):
+    close(ebb.compile(chains, operands)(*operands), chains(*operands), tolerance=0)
+
+
+def test_fusing_saves_launches(operands, counted):
+    compiled = ebb.compile(chains, operands)
+    assert 4 * counted(lambda: compiled(*operands))["kernels"] < counted(lambda: chains(*operands))["kernels"]

@@ -9,7 +9,7 @@ from samples import all_samples
 
 # The operators that the samples reach and the device has no kernel for.
 REFUSED = {
-    *("ctc", "determinant", "fourier_transform", "pool_regions", "recurrent", "sample_plane"),
+    *("ctc", "determinant", "fourier_transform", "pool_regions", "recurrent"),
     *("quantize_rows", "dequantize_rows", "suppress_overlaps"),
 }
 

@@ -50,7 +50,7 @@ __device__ void store(const Array& array, int64_t offset, T value) {
 
 /// Calls `body` with a zero of the type that holds every value of the dtype: double, int64_t or uint64_t.
 template <class Body>
-EBB_PORTABLE auto with_wide_type(DType dtype, Body body) {
+__device__ auto with_wide_type(DType dtype, Body body) {
   if (is_floating(dtype)) return body(double{});
   return dtype == DType::kUInt64 ? body(uint64_t{}) : body(int64_t{});
 }
