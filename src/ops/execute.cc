@@ -96,7 +96,6 @@ Results call_kernel(Executor& executor, const Operator& op, const Kernel& kernel
   return out;
 }
 
-/// An eager call copies single numbers to its device, and nothing larger.
 void require_on_device(const Backend& backend, const Operator& op, Operands in) {
   for (const Tensor& x : in) {
     if (!x.has_data() || backend.holds(x)) continue;
@@ -138,7 +137,7 @@ Results execute(Executor& executor, const Operator& op, const Kernel& kernel, Op
 
 Results execute_now(const Operator& op, Operands in, const Attributes& attrs) {
   EagerExecutor executor(backend_of(in));
-  if (executor.backend.device()) require_on_device(executor.backend, op, in);
+  if (executor.backend.device() && !copies_host_operands()) require_on_device(executor.backend, op, in);
   const Kernel& kernel = executor.backend.kernel_for(op);
   if (!kernel.run) {
     if (KernelObserver* observer = kernel_observer()) observer->note(op);
@@ -149,6 +148,11 @@ Results execute_now(const Operator& op, Operands in, const Attributes& attrs) {
     }
   }
   return execute(executor, op, kernel, in, attrs);
+}
+
+bool& copies_host_operands() {
+  thread_local bool copies = false;
+  return copies;
 }
 
 void launch_now(const Operator& op, Operands in, Operands out, const Attributes& attrs) {

@@ -34,6 +34,10 @@ Results execute(Executor& executor, const Operator& op, const Kernel& kernel, Op
 /// `execute`, at once and unseen by interceptors, on the device of the inputs.
 Results execute_now(const Operator& op, Operands in, const Attributes& attrs);
 
+/// While this is set, the thread's eager calls copy any operand from the host, as a model's run does.
+/// Otherwise they refuse all but single numbers.
+bool& copies_host_operands();
+
 /// Runs a kernel on operands that are already on its device, and laid out as it wants them.
 void launch_now(const Operator& op, Operands in, Operands out, const Attributes& attrs);
 

@@ -169,6 +169,16 @@ def test_a_loop_runs_on_the_device():
             np.testing.assert_allclose(found, expected, rtol=1e-5)
 
 
+def test_a_node_whose_rank_depends_on_values_runs_on_the_device():
+    g = GraphBuilder()
+    y = g.Concat(g.Flatten(g.ReduceSum("x", "axes", keepdims=0), axis=0), floats(1, 2), axis=1)
+    proto = small_model(g.nodes, {"x": ("f4", [2, 3, 4]), "axes": ("i8", ["count"])}, [y], g.weights)
+    model, reference = (ebb.load(proto.SerializeToString(), device=on) for on in ("cuda", "cpu"))
+    for axes in ([1], [0, 2]):
+        given = {"x": floats(2, 3, 4), "axes": axes}
+        np.testing.assert_allclose(model.run(given)[y], reference.run(given)[y], rtol=1e-5)
+
+
 def test_what_only_the_cpu_runs_is_refused_by_name_while_loading(lookup):
     node = helper.make_node("NonMaxSuppression", ["boxes", "scores"], ["y"])
     proto = small_model([node], {"boxes": ("f4", [1, 2, 4]), "scores": ("f4", [1, 1, 2])})

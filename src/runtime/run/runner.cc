@@ -3,6 +3,8 @@
 #include "core/check.h"
 #include "core/overlap.h"
 #include "core/threads/parallel.h"
+#include "graph/tracer.h"
+#include "ops/device.h"
 #include "runtime/run/recordings.h"
 #include "runtime/run/replay.h"
 
@@ -19,11 +21,13 @@ size_t hash_of(const std::vector<int64_t>& key) {
       {reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]});
 }
 
-void run_dynamic(const Node& node, Tensors& values, Bindings& bindings) {
+void run_dynamic(const Node& node, Tensors& values, Bindings& bindings, const Backend& backend) {
   Tensors in;
   for (const Tensor& x : node.inputs) {
     const Value* value = value_of(x);
     in.push_back(!value ? x : value->weight ? value->weight : values[value->slot]);
+    // It may be an input of the model, which the caller gave in other memory.
+    if (value && !node.is(kReadSizes)) in.back() = move_to(in.back(), backend.device());
   }
   const Tensors results = call_again(node, in, bindings);
   for (size_t i = 0; i < results.size(); ++i) values[value_of(node.outputs[i])->slot] = results[i];
@@ -119,7 +123,7 @@ void Runner::run_phases(TensorList inputs, std::span<Tensor> outputs, Bindings& 
     in.clear();
     for (size_t i = 0; i < out.size(); ++i)
       values[value_of(phase.stage.outputs[i])->slot] = std::move(out[i]);
-    blaming(phase.dynamic, [&] { run_dynamic(*phase.dynamic, values, bindings); });
+    blaming(phase.dynamic, [&] { run_dynamic(*phase.dynamic, values, bindings, program_.backend()); });
     for (const size_t slot : phase.expiring) values[slot] = {};
   }
 }

@@ -2,6 +2,8 @@
 #include "formats/onnx/import/ml/composites.h"
 #include "formats/onnx/import/walk.h"
 #include "graph/tracer.h"
+#include "ops/execute.h"
+#include "ops/interceptor.h"
 #include "ops/rules.h"
 
 namespace ebb::onnx {
@@ -62,6 +64,8 @@ Types deferred_shape(Operands /*in*/, const Attributes& attrs) {
 
 Tensors run_deferred(Operands in, const Attributes& attrs) {
   const Region& region = *attrs.as<DeferredAttrs>().region;
+  const ScopedValue beside(modes().device, backend_of(in).device());
+  const ScopedValue with_constants(copies_host_operands(), true);
 
   Walk walk{region.model};
   for (const auto& [proto, slot] : region.stored) walk.stored[proto] = slot.unpack(in);
