@@ -8,7 +8,7 @@ namespace ebb::python {
 const Backend* use_gpu();
 
 /// The device on which a call should make its new tensors: the one that its `device` keyword names, or else
-/// that of its arguments, or else the one that its caller makes them on. The arguments are those of a
+/// that of its tensors, or else the one that its caller makes them on. The arguments are those of a
 /// vectorcall.
 const Backend* device_of_call(PyObject* const* args, size_t count, PyObject* keywords);
 

@@ -152,6 +152,12 @@ def test_dlpack_shares_the_memory():
     assert ebb.cuda.memory_allocated() == before
 
 
+def test_an_empty_out_grows_on_the_device():
+    out = ebb.empty(0, device="cuda")
+    ebb.neg(ebb.arange(3.0, device="cuda"), out=out)
+    assert out.is_cuda and out.tolist() == [0, -1, -2]
+
+
 def test_indices_may_be_on_the_host():
     x = ebb.arange(4, device="cuda")
     x[[0, 1]] = [7, 8]

@@ -108,7 +108,7 @@ def resize_(
     if (needed := start + math.prod(shape) * input.dtype.itemsize) > len(_ebb.memory_of(input)):
         if input.is_shared():
             raise Error("resize_: a tensor that other processes share cannot grow")
-        move_memory(input, _ebb.full((needed,), 0, uint8))
+        move_memory(input, input.new_zeros(needed, dtype=uint8))
     strides = _ebb.row_major_strides(shape)
     if memory_format is not None:
         model = _ebb.full(shape, False)

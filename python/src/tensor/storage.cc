@@ -1,12 +1,12 @@
 // The memory under a tensor, for ebb/_methods/storage.py and for checkpoints.
 
 #include <algorithm>
-#include <cstring>
 
 #include "bindings.h"
 #include "core/check.h"
 #include "core/layout.h"
 #include "core/untracked.h"
+#include "ops/movement/copy.h"
 
 namespace ebb::python {
 namespace {
@@ -55,9 +55,8 @@ void move_memory(const Tensor& x, const Tensor& memory, TensorList tensors) {
   const Tensor held = memory_of(x);
   const auto& from = owning_storage(held);
   const auto& to = memory.impl().storage;
-  require(!from->device, "only memory of the CPU can be shared or grown");
   require(memory_of(memory).numel() >= from->bytes, "move_memory: the new memory is too small");
-  if (from->bytes > 0) std::memcpy(to->data, from->data, static_cast<size_t>(from->bytes));
+  copy_elements(held, make_tensor(to, type_of(held)));
   to->version = from->version;
   const auto move = [&](const Tensor& each) {
     if (!each || owning_storage(each) != from) return;

@@ -137,7 +137,8 @@ class TextTask final : public HeadTask {
     if (shape.rank() == 2 && shape[1].is_static()) fixed_length_ = shape[1].value();
     set_objective(std::vector(
         feed_.roles.size(), Type{DType::kInt64, {fixed_length_ ? *fixed_length_ : Objective::any_length()}}));
-    skips_padding_ = can_pad_ && model_.skip_padding();
+    // Only the CPU has attention over packed texts.
+    skips_padding_ = can_pad_ && settings.device == Device::kCpu && model_.skip_padding();
     if (skips_padding_) objective_->take_spans();
     if (are_alike()) {
       workload_.most_rows = std::max<int64_t>(1, kMostTokens / *fixed_length_);
