@@ -173,6 +173,7 @@ def test_a_node_whose_rank_depends_on_values_runs_on_the_device():
     g = GraphBuilder()
     y = g.Concat(g.Flatten(g.ReduceSum("x", "axes", keepdims=0), axis=0), floats(1, 2), axis=1)
     proto = small_model(g.nodes, {"x": ("f4", [2, 3, 4]), "axes": ("i8", ["count"])}, [y], g.weights)
+    proto.graph.output[0].CopyFrom(helper.make_tensor_value_info(y, 1, [1, "width"]))
     model, reference = (ebb.load(proto.SerializeToString(), device=on) for on in ("cuda", "cpu"))
     for axes in ([1], [0, 2]):
         given = {"x": floats(2, 3, 4), "axes": axes}
