@@ -68,15 +68,11 @@ void refuse_empty_values(const std::vector<std::string>& words) {
 
 /// What other programs call some flags and values.
 std::string_view usual_spelling(std::string_view flag) {
-  constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {{"--learning-rate", "--lr"},
-                                                                         {"--learning_rate", "--lr"},
-                                                                         {"--bs", "--batch"},
-                                                                         {"--batchsize", "--batch"},
-                                                                         {"--num-epochs", "--epochs"},
-                                                                         {"--max-steps", "--steps"},
-                                                                         {"--force", "--overwrite"},
-                                                                         {"fp32", "f32"},
-                                                                         {"gpu", "cuda"}};
+  constexpr std::pair<std::string_view, std::string_view> kSynonyms[] = {
+      {"--learning-rate", "--lr"},  {"--learning_rate", "--lr"},
+      {"--bs", "--batch"},          {"--batchsize", "--batch"},
+      {"--num-epochs", "--epochs"}, {"--max-steps", "--steps"},
+      {"--force", "--overwrite"},   {"gpu", "cuda"}};
   const auto* found =
       std::ranges::find(kSynonyms, flag, &std::pair<std::string_view, std::string_view>::first);
   return found == std::end(kSynonyms) ? flag : found->second;
@@ -345,14 +341,12 @@ class Parser {
     add_value(
         app, "--threads", "N", "By default, as many as there are usable CPUs",
         [this](const std::string& text) { options_.load.threads = parse_integer("--threads", text, 1); });
-    add_value(app, "--precision", "NAME", "What products multiply in", [this](const std::string& name) {
-      options_.load.precision = parse_precision(name);
-    })->check(one_of({"f32", "bf16", "tf32"}));
-    add_value(app, "--device", "NAME", "Where the model runs; by default cpu",
-              [this](const std::string& name) {
-                options_.training.device = options_.load.device = parse_device(name);
-              })
-        ->check(one_of({"cpu", "cuda"}));
+    add_choice(app, "--precision", "What products multiply in", {"f32", "bf16", "tf32"},
+               [this](const std::string& name) { options_.load.precision = parse_precision(name); });
+    add_choice(app, "--device", "Where the model runs; by default cpu", {"cpu", "cuda"},
+               [this](const std::string& name) {
+                 options_.training.device = options_.load.device = parse_device(name);
+               });
     add_value(app, "--memory", "SIZE", "Refuse a job that needs more than this, such as 512MiB",
               [this](const std::string& text) { options_.load.memory_limit = parse_bytes(text); });
     add_value(app, "--seed", "N", "For made-up inputs and random operators", [this](const std::string& text) {
@@ -366,11 +360,8 @@ class Parser {
     app.add_flag_callback(
         "--skip-padding", [this] { options_.load.skip_padding = true; },
         "Give zeros at masked positions, and do not compute them");
-    app.add_option_function<std::string>(
-           "--split", [this](const std::string& mode) { options_.load.split = parse_split_mode(mode); },
-           "Make the pieces of splits views or copies")
-        ->type_name("NAME")
-        ->check(one_of({"auto", "view", "copy"}));
+    add_choice(app, "--split", "Make the pieces of splits views or copies", {"auto", "view", "copy"},
+               [this](const std::string& mode) { options_.load.split = parse_split_mode(mode); });
     app.add_flag("--json", options_.json, "Print JSON");
     return app;
   }
@@ -471,6 +462,12 @@ class Parser {
   static CLI::Option* add_value(CLI::App& app, const char* flag, const char* form, const char* description,
                                 const std::function<void(const std::string&)>& take) {
     return app.add_option(flag)->description(description)->type_name(form)->each(take);
+  }
+
+  static void add_choice(CLI::App& app, const char* flag, const char* description,
+                         const std::vector<std::string>& choices,
+                         const std::function<void(const std::string&)>& take) {
+    app.add_option_function<std::string>(flag, take, description)->type_name("NAME")->check(one_of(choices));
   }
 
   static void add_file(CLI::App& app, const char* flag, std::optional<std::string>& path,

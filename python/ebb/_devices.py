@@ -17,8 +17,10 @@ _thread = threading.local()
 
 def names_gpu(where: object) -> bool:
     """False for the CPU and for None. Raises for a device that Ebb does not have. A number is a GPU's."""
+    if where is None:
+        return False
     name = f"cuda:{where}" if type(where) is int else str(where)
-    if where is None or name in ("cpu", "cpu:0"):
+    if name in ("cpu", "cpu:0"):
         return False
     if name in ("cuda", "cuda:0"):
         return True

@@ -4,6 +4,8 @@
 #include <Python.h>
 #include <structmember.h>
 
+#include <optional>
+
 #include "bindings.h"
 #include "devices.h"
 #include "ops/interceptor.h"
@@ -41,7 +43,8 @@ bool has_out_keyword(PyObject* keywords) {
 
 PyObject* call_adapted(PyObject* self, PyObject* const* args, size_t flagged_count, PyObject* keywords) try {
   const auto count = static_cast<size_t>(PyVectorcall_NARGS(flagged_count));
-  const ScopedValue beside(modes().device, device_of_call(args, count, keywords));
+  std::optional<ScopedValue<const Backend*>> beside;
+  if (is_gpu_in_use || keywords) beside.emplace(modes().device, device_of_call(args, count, keywords));
   if (has_out_keyword(keywords)) return call_fallback(self, nb::none(), args, count, keywords);
   PyObject* result = PyObject_Vectorcall(adapter_of(self).function, args, flagged_count, keywords);
   if (result || !PyErr_ExceptionMatches(PyExc_TypeError)) return result;

@@ -14,9 +14,6 @@
 namespace ebb::python {
 namespace {
 
-/// Until it is set, no call needs to look at its arguments.
-bool is_gpu_in_use = false;
-
 /// Of a tensor, of the first in a sequence, or of a complex tensor's pairs.
 std::optional<const Backend*> device_in(PyObject* object) {
   if ((PyList_Check(object) || PyTuple_Check(object)) && PySequence_Fast_GET_SIZE(object) > 0)

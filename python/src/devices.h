@@ -4,6 +4,9 @@
 
 namespace ebb::python {
 
+/// Until it is set, no call needs to look at its tensors.
+inline bool is_gpu_in_use = false;
+
 /// The CUDA back end, for a caller that is about to put a tensor there.
 const Backend* use_gpu();
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, ClassVar
 
 from ebb import _ebb, _types
@@ -39,7 +40,7 @@ class Layer(Module):
         where = settings.pop("device", None)
         on_gpu = _ebb.creates_on_gpu() if where is None else names_gpu(where)
         dtype = settings.pop("dtype", None)
-        with _types.CPU:
+        with _types.CPU if _ebb.creates_on_gpu() else nullcontext():
             self._attach(NativeModule.make(self._kind, settings))
         if dtype is not None or _types.default_dtype() is not _types.float32:
             self._native.to(dtype or _types.default_dtype())
