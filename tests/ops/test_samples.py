@@ -163,7 +163,7 @@ INTERNAL = {
     *("forest", "support_sums", "squared_distances", "contests"),
     *("block_linear", "block_lookup", "dequantize_blocks", "cached_attention"),
     *("token_spans", "token_indices", "span_attention", "span_attention_backward"),
-    *("sort_rows", "sample_plane"),
+    *("sort_rows", "sample_plane", "to_device"),
 }
 
 
