@@ -14,6 +14,7 @@
 #include "ops/products/attention.h"
 #include "ops/products/integer_products.h"
 #include "ops/products/span_attention.h"
+#include "runtime/plan/arena.h"
 
 namespace ebb {
 namespace {
@@ -87,7 +88,7 @@ double share_left_by_zeros(const Step& step) {
 bool takes_narrow_sums(const Node& node, const kernels::MicroKernel& kernel) {
   const auto* linear = node.attrs.find<FusedLinearAttrs>();
   const Value* matrix = value_of(node.inputs[FusedLinear::kMatrix]);
-  if (linear && matrix && matrix->weight && matrix->weight.numel() > 0) {
+  if (linear && matrix && matrix->weight && matrix->weight.numel() > 0 && is_placed(matrix->weight)) {
     return kernels::suits_narrow_sums(
         {.depth = linear->depth, .b = matrix->weight.bytes(), .b_stride = kernel.panel_width});
   }
@@ -102,7 +103,8 @@ bool takes_narrow_sums(const Node& node, const kernels::MicroKernel& kernel) {
 double slowdown_by_widening(const Step& step) {
   constexpr double kWidenedSpeedup = 1.5;
   const kernels::MicroKernel* kernel = pacing_kernel(*step.op, step.attrs);
-  if (!kernel || kernel != kernels::widened_bytes_kernel() || !step.node) return 1;
+  if (!kernel || kernel != kernels::widened_bytes_kernel() || !step.node || !step.node->is(*step.op))
+    return 1;
   return takes_narrow_sums(*step.node, *kernel) ? 1 : kernel->speedup / kWidenedSpeedup;
 }
 

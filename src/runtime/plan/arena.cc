@@ -184,13 +184,17 @@ void assign_offsets(Plan& plan) {
   }
 }
 
+// A placeholder until the plan is placed. Not null, since scratch rules compute the addresses of views.
+std::byte* nowhere() { return reinterpret_cast<std::byte*>(alignof(std::max_align_t)); }
+
 }  // namespace
+
+bool is_placed(const Tensor& x) { return x.impl().storage->data != nowhere(); }
 
 // Nothing writes to a plan's tensors in place, so their version counter is free to hold the buffer's index.
 std::shared_ptr<detail::Storage> new_planned_storage(int64_t bytes, size_t index, const Backend* device) {
   auto storage = std::make_shared<detail::Storage>();
-  // A placeholder until the plan is placed. Not null, since scratch rules compute the addresses of views.
-  storage->data = reinterpret_cast<std::byte*>(alignof(std::max_align_t));
+  storage->data = nowhere();
   storage->bytes = bytes;
   storage->device = device;
   storage->version = index;
