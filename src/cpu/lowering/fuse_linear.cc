@@ -177,15 +177,25 @@ Tensors pack_recurrent(const Node& node) {
                    node.attrs);
 }
 
+/// The rows of a left operand if every open size is 1. An open length may well be that of a short query.
+int64_t least_rows(const Shape& x) {
+  constexpr int64_t kPlenty = 1 << 20;
+  int64_t rows = 1;
+  for (size_t axis = 0; axis + 1 < x.size(); ++axis) {
+    if (x[axis].is_static()) rows = std::min(rows * std::min(x[axis].value(), kPlenty), kPlenty);
+  }
+  return rows;
+}
+
 Tensors pack_weights(const Node& node, const LoadOptions& options, const LikelyRows& rows) {
   if (node.is(kRecurrent)) return pack_recurrent(node);
   if (!node.is(kFusedLinear)) return {};
   FusedLinear linear = FusedLinear::of(node.inputs, node.attrs);
   if (linear.attrs.packing != Packing::kNone) return {};
-  const int64_t likely_rows = rows.of(linear.x.shape());
-  linear.attrs.packing = packing_for(likely_rows, linear.attrs.depth, linear.attrs.columns, options);
+  linear.attrs.packing =
+      packing_for(least_rows(linear.x.shape()), linear.attrs.depth, linear.attrs.columns, options);
   if (linear.attrs.packing == Packing::kPanels && options.winograd &&
-      kernels::splitting_pays(likely_rows, linear.attrs.depth, linear.attrs.columns))
+      kernels::splitting_pays(rows.of(linear.x.shape()), linear.attrs.depth, linear.attrs.columns))
     linear.attrs.packing = Packing::kSplit;
   if (linear.attrs.packing == Packing::kNone) {
     linear.matrix = column_major(linear.matrix);
