@@ -10,6 +10,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "platform/cancellation.h"

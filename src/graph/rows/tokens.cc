@@ -1,5 +1,6 @@
 #include "graph/rows/tokens.h"
 
+#include "core/sizes/symbolic.h"
 #include "ops/products/attention.h"
 
 namespace ebb {

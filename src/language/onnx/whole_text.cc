@@ -6,6 +6,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/view.h"
 #include "graph/passes/passes.h"
+#include "graph/tracer.h"
 #include "runtime/run/replay.h"
 
 namespace ebb::language {
