@@ -36,7 +36,19 @@ def test_a_fused_transformer_that_is_then_quantised(tmp_path):
     floats = {"DefaultTensorType": onnx.TensorProto.FLOAT}
     quantize_dynamic(tmp_path / "fused.onnx", tmp_path / "int8.onnx", reduce_range=True, extra_options=floats)
     assert "QAttention" in {node.op_type for node in onnx.load(tmp_path / "int8.onnx").graph.node}
-    assert max(errors(tmp_path / "int8.onnx", models.feeds("minilm", 2, 9))) < 0.1
+
+    # The engines agree unless a last bit decides a byte, and even then they are equally far from the source.
+    inputs = [models.feeds("minilm", 2, 9, seed) for seed in range(6)]
+    assert min(max(errors(tmp_path / "int8.onnx", feeds)) for feeds in inputs) < 1e-4
+    source, peer = map(onnxruntime.InferenceSession, (models.path("minilm"), tmp_path / "int8.onnx"))
+    model = ebb.load(tmp_path / "int8.onnx")
+    for feeds in inputs:
+        (exact,), (theirs,), (ours,) = (
+            source.run(None, feeds),
+            peer.run(None, feeds),
+            model.run(feeds).values(),
+        )
+        assert np.linalg.norm(ours - exact) < 1.05 * np.linalg.norm(theirs - exact)
 
 
 @pytest.mark.parametrize("level", ["ORT_ENABLE_EXTENDED", "ORT_ENABLE_ALL"])
