@@ -8,7 +8,7 @@ list(FILTER cold_sources INCLUDE REGEX ${cold_pattern})
 list(FILTER sources EXCLUDE REGEX ${cold_pattern})
 add_library(ebb_objects OBJECT ${sources})
 add_library(ebb_cold_objects OBJECT ${cold_sources})
-target_compile_options(ebb_cold_objects PRIVATE $<$<NOT:$<CONFIG:Debug>>:-Os>)
+target_compile_options(ebb_cold_objects PRIVATE $<$<NOT:$<CONFIG:Debug>>:$<IF:$<CXX_COMPILER_ID:Clang>,-Oz,-Os>>)
 
 foreach(target ebb_objects ebb_cold_objects)
   compile_by_folder(${target})
@@ -25,6 +25,9 @@ target_compile_definitions(ebb_objects PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Clang's emulated vectors would make the kernels half as large again, so its baseline is scalar, like GCC 12's.
 target_compile_definitions(ebb_objects PRIVATE $<$<CXX_COMPILER_ID:Clang>:HWY_BROKEN_EMU128=1>)
+# Clang also repeats the body of every loop of unknown length, which adds half a megabyte. Hot loops do so by hand.
+target_compile_options(ebb_objects PRIVATE
+  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-mllvm -unroll-runtime=false -mllvm -force-vector-interleave=1>")
 # Vector code includes itself by the name that the compiler was given, which a compiler cache may make relative.
 target_compile_options(ebb_objects PRIVATE -iquote.)
 set_property(SOURCE src/core/version.cc PROPERTY COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
