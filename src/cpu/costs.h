@@ -92,6 +92,11 @@ inline constexpr int64_t kLeastByteWinogradChannels = 32;
 inline constexpr int64_t kMostByteWinogradPairs = 256 * 256;
 /// The adjacent elements of a window that it takes to pay for finding their zeros.
 inline constexpr int64_t kLeastSparseSegment = 32;
+/// Up to so many queries of attention do not get a lane each, if there are so many keys for each of them.
+inline constexpr int64_t kFewQueries = 4;
+inline constexpr int64_t kKeysPerFewQuery = 8;
+/// So many queries repay copying their keys and values side by side.
+inline constexpr int64_t kQueriesToGatherKeys = 256;
 
 // These choose between methods that round differently, so they must never follow from a timing at run time, a
 // cache size or a batch size. Their origin is the same.

@@ -51,7 +51,7 @@ def noise(random, *shape):
 def test_values_and_gradients(seed):
     random = np.random.default_rng(seed)
     batch, kv_heads, group = random.integers(1, 4, 3)
-    queries, keys = random.choice([1, 2, 7, 16, 49, 130], 2)
+    queries, keys = random.choice([1, 2, 7, 16, 49, 130, 270], 2)
     depth, value_depth = random.choice([1, 5, 32, 80], 2)
     kv_batch = random.choice([1, batch])
     arrays = [
@@ -122,3 +122,36 @@ def test_dropout_zeroes_weights_and_rescales_the_rest():
 def test_refuses(shapes, options, message):
     with pytest.raises(ebb.Error, match="scaled_dot_product_attention: .*" + message):
         attention(*(ebb.ones(shape) for shape in shapes), **options)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_query_has_the_same_bits_beside_any_others(seed):
+    random = np.random.default_rng(seed)
+    queries, keys = 53, random.choice([3, 40, 64, 150])
+    depth, value_depth = random.choice([3, 8, 15, 40, 150], 2)
+    group = random.choice([1, 3, 6])
+    query = noise(random, 2, 2 * group, queries, depth)
+    key, value = noise(random, 2, 2, keys, depth), random.standard_normal((2, 2, keys, value_depth), "f4")
+    mask = np.where(noise(random, 2, 2 * group, queries, keys) > 1, -np.inf, noise(random, queries, keys))
+    mask[0, :, 1], mask[1, 1, 2, 0] = -np.inf, np.nan
+    value[0, 1, 2, 0] = np.inf
+    scale = random.choice([0.2, 1, 1.5])
+
+    def rows(count):
+        operands = (query[:, :, :count], key, value, mask[:, :, :count])
+        return attention(*map(ebb.from_numpy, operands), scale=scale, enable_gqa=True).numpy()
+
+    whole = rows(queries)
+    assert not whole[0, :group, 1].any()
+    for count in (1, 2, 4, 5, 9, 17, 33):
+        np.testing.assert_array_equal(rows(count), whole[:, :, :count])
+
+
+def test_many_light_keys_beside_a_heavy_one_keep_their_weight():
+    scores = np.full((1, 20_000), np.log(4e-8), np.float32)
+    scores[0, 0] = 0
+    value = (np.arange(20_000) == 0).astype(np.float32)[:, None]
+    found = attention(ebb.zeros(9, 1), ebb.zeros(20_000, 1), ebb.from_numpy(value), ebb.from_numpy(scores))
+    # One rounding for each chunk of 64 keys, and for each key of the first. One long sum would lose 8e-4.
+    bound = (20_000 / 64 + 64) * 2.0**-24
+    np.testing.assert_allclose(found.numpy(), 1 / np.exp(scores.astype(np.float64)).sum(), rtol=bound)

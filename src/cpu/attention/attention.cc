@@ -2,156 +2,132 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "core/allocator.h"
 #include "core/arithmetic.h"
 #include "core/threads/parallel.h"
-#include "cpu/attention/attention_scores.h"
+#include "cpu/attention/query_block.h"
 #include "cpu/costs.h"
 #include "cpu/products/micro/micro_kernel.h"
 
 namespace ebb::kernels {
 namespace {
 
-constexpr int64_t kLineFloats = 16;
-
 Matrix matrix_of(const Heads<const float>& heads, int64_t batch, int64_t head, int64_t row = 0) {
   return {heads.row(batch, head, row), heads.row_stride, heads.column_stride};
 }
 
-// The right-hand side of several products, packed once if that pays. The bits are the same either way.
-class Factor {
+// Cuts a head's queries into blocks of nearly equal width: four vectors are 2 + 2, not 3 + 1.
+class Blocks {
  public:
-  /// `rows` counts the rows of all the left-hand sides.
-  Factor(int64_t rows, Matrix b, int64_t depth, int64_t columns, float* buffer)
-      : b_(b),
-        depth_(depth),
-        columns_(columns),
-        buffer_(buffer),
-        is_packed_(rows > (b.column_stride == 1 ? costs::kRowsWithoutPacking : kFewForDots)) {
-    if (is_packed_) pack_panels(b, depth, columns, buffer);
-  }
+  explicit Blocks(int64_t queries)
+      : queries_(queries),
+        lanes_(panel_lanes()),
+        vectors_(ceil_div(queries, lanes_)),
+        count_(ceil_div(vectors_, kBlockVectors)) {}
 
-  /// Runs `p` with this as its B. It may use just the first rows and columns.
-  void multiply(PanelProduct p) const {
-    const MicroKernel& kernel = micro_kernel(Arithmetic::kFloat32);
-    const int64_t columns = p.columns;
-    float* const c = p.c;
-    for (int64_t j = 0; j < columns; j += kernel.panel_width) {
-      p.columns = std::min(kernel.panel_width, columns - j);
-      p.c = c + j;
-      p.b = is_packed_ ? buffer_ + j * depth_ : buffer_;
-      p.b_stride = kernel.panel_stride((is_packed_ ? columns_ : columns) - j);
-      if (!is_packed_ && !kernel.use_unpacked_panel(b_.from(0, j), p))
-        pack_rows(b_.from(0, j), p.depth, p.columns, buffer_, p.b_stride);
-      kernel.multiply(p);
-    }
-  }
+  int64_t count() const { return count_; }
+  int64_t first_row(int64_t block) const { return std::min(block * vectors_ / count_ * lanes_, queries_); }
 
  private:
-  Matrix b_;
-  int64_t depth_, columns_;
-  float* buffer_;
-  bool is_packed_;
+  int64_t queries_, lanes_, vectors_, count_;
 };
 
-// One worker's scratch, as offsets in floats.
+// One worker's scratch, as offsets in floats. It never shrinks as a size grows.
 struct Workspace {
   Workspace(const Attention& p, bool is_backward) {
-    const int64_t rows = std::min(p.queries, kQueryBlock);
-    scores_stride = round_up(p.keys, kLineFloats) | kLineFloats;  // An odd count of lines uses every set.
-    scores = take(rows * scores_stride);
-    query_stride = round_up(p.depth, kLineFloats);
-    scaled_query = take(rows * query_stride);
-    key_columns = take(packed_size(p.depth, p.keys));
-    if (!is_backward) {
-      value_rows = take(packed_size(p.keys, p.value_depth));
-      return;
-    }
-    score_gradients = take(rows * scores_stride);
-    value_columns = take(packed_size(p.value_depth, p.keys));
-    key_rows = take(packed_size(p.keys, p.depth));
-    block_rows = take(packed_size(rows, std::max(p.depth, p.value_depth)));
+    const int64_t width = std::min(packed_size(1, p.queries * p.group), kBlockVectors * panel_lanes());
+    const int64_t depth = std::max(p.depth, p.value_depth);
+    operand = take(packed_size(width, depth));
+    sums = take((depth + kSpareRows) * width);
+    masks = take(2 * kKeyChunk * width);
+    scores = take(round_up(p.keys + kSpareRows, panel_lanes()) * width);
+    if (is_backward) gradients = take((p.keys + kSpareRows) * width);
+    panel = take(std::max(depth, width) * panel_width());
+    if (!copies_keys(p)) return;
+    key = take(packed_size(p.keys, p.depth));
+    value = take(packed_size(p.keys, p.value_depth));
   }
 
-  int64_t take(int64_t floats) {
-    const int64_t start = size;
-    size += round_up(floats, kLineFloats);
-    return start;
-  }
+  static bool copies_keys(const Attention& p) { return p.queries * p.group >= costs::kQueriesToGatherKeys; }
+
+  int64_t take(int64_t floats) { return std::exchange(size, size + round_up(floats, kAlignment / 4)); }
   int64_t total_bytes() const { return thread_count() * size * static_cast<int64_t>(sizeof(float)); }
   float* base(std::byte* scratch, int worker) const {
     return reinterpret_cast<float*>(scratch) + worker * size;
   }
 
-  int64_t size = 0, scores_stride = 0, query_stride = 0;
-  int64_t scores = 0, scaled_query = 0, key_columns = 0, value_rows = 0;
-  int64_t score_gradients = 0, value_columns = 0, key_rows = 0, block_rows = 0;
+  int64_t size = 0;
+  int64_t operand = 0, sums = 0, masks = 0, scores = 0, gradients = 0, panel = 0, key = 0, value = 0;
 };
 
 // The keys and values that a group of heads shares.
 class KeyGroup {
  public:
-  KeyGroup(const Attention& p, int64_t index, const Workspace& workspace, float* scratch)
+  KeyGroup(const Attention& p, int64_t index, const Blocks& blocks, const Workspace& workspace,
+           float* scratch)
       : batch(index / (p.heads / p.group)),
         head(index % (p.heads / p.group)),
-        key(matrix_of(p.key, batch, head)),
-        value(matrix_of(p.value, batch, head)),
         p_(p),
-        workspace_(workspace),
-        scratch_(scratch),
-        key_columns_(p.queries * p.group, key.transposed(), p.depth, p.keys,
-                     scratch + workspace.key_columns) {
+        blocks_(blocks),
+        key_(gathered(p.key, p.depth, scratch + workspace.key)),
+        value_(gathered(p.value, p.value_depth, scratch + workspace.value)),
+        buffers_{scratch + workspace.operand, scratch + workspace.sums,      scratch + workspace.masks,
+                 scratch + workspace.scores,  scratch + workspace.gradients, scratch + workspace.panel} {
     // Causal attention can skip the keys that its mask hides, whose weight is zero, unless one of them is so
     // large that the plain formula would give zero times infinity.
-    may_skip_ = p.settings.causal && !p.bias.data && !p.keep.data && std::abs(p.settings.scale) < 1e6F &&
-                is_moderate(key, p.keys, p.depth) && is_moderate(value, p.keys, p.value_depth);
+    may_skip_ = p.settings.causal && blocks.first_row(1) < p.keys && !p.bias.data && !p.keep.data &&
+                std::abs(p.settings.scale) < 1e6F && is_moderate(key_, p.keys, p.depth) &&
+                is_moderate(value_, p.keys, p.value_depth);
   }
 
-  /// The softmax's numerators for a block of queries of one of the group's heads.
-  ScoreBlock score(int64_t member, int64_t row, bool needs_all_keys = false) const {
-    ScoreBlock block{batch,
-                     head * p_.group + member,
-                     row,
-                     std::min(kQueryBlock, p_.queries - row),
-                     p_.keys,
-                     scratch_ + workspace_.scores,
-                     workspace_.scores_stride};
-    Matrix query = matrix_of(p_.query, batch, block.head, row);
-    if (p_.settings.scales_query()) query = scaled(query, block.rows);
-    if (may_skip_ && !needs_all_keys && is_moderate(query, block.rows, p_.depth)) {
-      block.columns = std::min(p_.keys, row + block.rows);
-    }
-    key_columns_.multiply({.rows = block.rows,
-                           .columns = block.columns,
-                           .depth = p_.depth,
-                           .a = query,
-                           .c = block.scores,
-                           .c_stride = block.stride});
-    exponentiate_scores(p_, block);
+  /// The group's blocks are numbered head by head.
+  QueryBlock block(int64_t index) const {
+    const int64_t row = blocks_.first_row(index % blocks_.count());
+    const int64_t end = blocks_.first_row(index % blocks_.count() + 1);
+    QueryBlock block{
+        batch, head * p_.group + index / blocks_.count(), row, end - row, p_.keys, key_, value_, buffers_};
+    if (may_skip_ && end < p_.keys &&
+        is_moderate(matrix_of(p_.query, batch, block.head, row), block.rows, p_.depth))
+      block.keys = end;
     return block;
   }
 
   const int64_t batch;
   const int64_t head;
-  const Matrix key;
-  const Matrix value;
 
  private:
-  Matrix scaled(Matrix query, int64_t rows) const {
-    float* const copy = scratch_ + workspace_.scaled_query;
-    float factors[kQueryBlock];
-    std::fill_n(factors, rows, p_.settings.scale);
-    pack_rows(query, rows, p_.depth, copy, workspace_.query_stride);
-    scale_rows(copy, workspace_.query_stride, rows, p_.depth, factors);
-    return {copy, workspace_.query_stride};
+  /// A head's rows lie between those of the other heads, and so compete for a few sets of the cache.
+  Matrix gathered(const Heads<const float>& heads, int64_t depth, float* buffer) const {
+    const Matrix matrix = matrix_of(heads, batch, head);
+    const int64_t stride = packed_size(1, depth);
+    if (!Workspace::copies_keys(p_) || (matrix.column_stride == 1 && matrix.row_stride <= stride))
+      return matrix;
+    pack_rows(matrix, p_.keys, depth, buffer, stride);
+    return {buffer, stride};
   }
 
   const Attention& p_;
-  const Workspace& workspace_;
-  float* scratch_;
-  Factor key_columns_;
+  const Blocks& blocks_;
+  Matrix key_, value_;
+  BlockBuffers buffers_;
   bool may_skip_;
 };
+
+/// The lone queries of heads that share their keys become the queries of one head, and so share a block.
+void merge_shared_heads(Attention& p, Heads<float>& result) {
+  if (p.queries != 1 || p.settings.causal) return;
+  const auto merge = [&](auto& heads) {
+    heads.row_stride = std::exchange(heads.head_stride, heads.head_stride * p.group);
+  };
+  merge(p.query);
+  merge(p.bias);
+  merge(p.keep);
+  merge(result);
+  p.heads /= p.group;
+  p.queries = std::exchange(p.group, 1);
+}
 
 double nanoseconds_per_query(const Attention& p) {
   return static_cast<double>(p.keys) * static_cast<double>(p.depth + p.value_depth + 16) /
@@ -165,90 +141,75 @@ void clear(Heads<float> heads, int64_t batch, int64_t head, int64_t rows, int64_
 
 void differentiate_group(const Attention& p, const AttentionGradients& gradients, int64_t index,
                          const Workspace& workspace, float* scratch) {
-  const KeyGroup group(p, index, workspace, scratch);
-  const int64_t batch = group.batch;
-  const Matrix score_gradients{scratch + workspace.score_gradients, workspace.scores_stride};
-  const Factor value_columns(p.queries * p.group, group.value.transposed(), p.value_depth, p.keys,
-                             scratch + workspace.value_columns);
-  const Factor key_rows(p.queries * p.group, group.key, p.keys, p.depth, scratch + workspace.key_rows);
-  clear(gradients.key, batch, group.head, p.keys, p.depth);
-  clear(gradients.value, batch, group.head, p.keys, p.value_depth);
+  const Blocks blocks(p.queries);
+  const KeyGroup group(p, index, blocks, workspace, scratch);
+  clear(gradients.key, group.batch, group.head, p.keys, p.depth);
+  clear(gradients.value, group.batch, group.head, p.keys, p.value_depth);
 
-  for (int64_t member = 0; member < p.group; ++member) {
-    const int64_t head = group.head * p.group + member;
-    for (int64_t row = 0; row < p.queries; row += kQueryBlock) {
-      const int64_t rows = std::min(kQueryBlock, p.queries - row);
-      const Matrix incoming = matrix_of(gradients.result, batch, head, row);
-      ScoreBlock block =
-          group.score(member, row, p.settings.causal && !is_moderate(incoming, rows, p.value_depth));
-      value_columns.multiply({.rows = rows,
-                              .columns = block.columns,
-                              .depth = p.value_depth,
-                              .a = incoming,
-                              .c = scratch + workspace.score_gradients,
-                              .c_stride = block.stride});
-      differentiate_scores(p, block, scratch + workspace.score_gradients);
-      for (int64_t i = 0; gradients.bias.data && i < rows; ++i) {
-        const float* const scaled = score_gradients.from(i, 0).data;
-        std::transform(scaled, scaled + block.columns, gradients.bias.row(batch, head, row + i),
-                       [scale = p.settings.scale](float x) { return x / scale; });
-      }
-      key_rows.multiply({.rows = rows,
-                         .columns = p.depth,
-                         .depth = block.columns,
-                         .a = score_gradients,
-                         .c = gradients.query.row(batch, head, row),
-                         .c_stride = gradients.query.row_stride});
+  for (int64_t i = 0; i < p.group * blocks.count(); ++i) {
+    QueryBlock block = group.block(i);
+    const auto rows_of = [&](const auto& heads) {
+      return matrix_of(heads, block.batch, block.head, block.first_row);
+    };
+    if (block.keys < p.keys && !is_moderate(rows_of(gradients.result), block.rows, p.value_depth))
+      block.keys = p.keys;
+    differentiate_block(p, block, gradients);
 
-      // target += weights^T operand
-      const auto accumulate = [&](Heads<float> target, Matrix weights, Matrix operand, int64_t columns) {
-        const Factor factor(block.columns, operand, rows, columns, scratch + workspace.block_rows);
-        factor.multiply({.rows = block.columns,
-                         .columns = columns,
-                         .depth = rows,
-                         .a = weights.transposed(),
-                         .c = target.row(batch, group.head, 0),
+    const auto add_weighted = [&](Heads<float> target, const float* weights, Matrix rows, int64_t depth) {
+      multiply_unpacked({.rows = block.keys,
+                         .columns = depth,
+                         .depth = block.rows,
+                         .a = {weights, block.width()},
+                         .c = target.row(group.batch, group.head, 0),
                          .c_stride = target.row_stride,
-                         .accumulate = true});
-      };
-      accumulate(gradients.value, {block.scores, block.stride}, incoming, p.value_depth);
-      accumulate(gradients.key, score_gradients, matrix_of(p.query, batch, head, row), p.depth);
-    }
+                         .accumulate = true},
+                        rows, block.buffers.panel);
+    };
+    add_weighted(gradients.value, block.buffers.scores, rows_of(gradients.result), p.value_depth);
+    add_weighted(gradients.key, block.buffers.gradients, rows_of(p.query), p.depth);
   }
 }
 
 }  // namespace
 
+void multiply_unpacked(PanelProduct p, Matrix b, float* buffer) {
+  const MicroKernel& kernel = micro_kernel(Arithmetic::kFloat32);
+  const int64_t columns = p.columns;
+  float* const c = p.c;
+  for (int64_t j = 0; j < columns; j += kernel.panel_width) {
+    p.columns = std::min(kernel.panel_width, columns - j);
+    p.c = c + j;
+    p.b = buffer;
+    p.b_stride = kernel.panel_stride(columns - j);
+    if (!kernel.use_unpacked_panel(b.from(0, j), p))
+      pack_rows(b.from(0, j), p.depth, p.columns, buffer, p.b_stride);
+    kernel.multiply(p);
+  }
+}
+
 int64_t attention_scratch_bytes(const Attention& problem) { return Workspace(problem, false).total_bytes(); }
 
-void attend(const Attention& p, Heads<float> result, std::byte* scratch) {
+void attend(Attention p, Heads<float> result, std::byte* scratch) {
+  merge_shared_heads(p, result);
   const Workspace workspace(p, false);
+  const Blocks blocks(p.queries);
+  const bool are_few = p.queries <= std::min(costs::kFewQueries, panel_lanes() - 1) &&
+                       p.keys >= costs::kKeysPerFewQuery * p.queries && p.value.column_stride == 1;
   const int64_t groups = p.batches * p.heads / p.group;
-  const int64_t head_blocks = ceil_div(p.queries, kQueryBlock);
-  const int64_t group_blocks = p.group * head_blocks;
-  // A thread that takes any part of a group must pack all its keys, so groups are split only if they are few.
-  int64_t grain =
-      grain_for(nanoseconds_per_query(p) * static_cast<double>(std::min(p.queries + 4, kQueryBlock)));
+  const int64_t group_blocks = p.group * blocks.count();
+  // A thread that takes any part of a group must fetch all its keys, so groups are split only if they are
+  // few.
+  int64_t grain = grain_for(nanoseconds_per_query(p) * static_cast<double>(blocks.first_row(1) + 4));
   grain = groups >= 2 * thread_count() ? round_up(grain, group_blocks) : std::max(grain, group_blocks / 8);
 
   parallel_for(groups * group_blocks, grain, [&](int64_t begin, int64_t end, int worker) {
     float* base = workspace.base(scratch, worker);
     for (int64_t task = begin; task < end;) {
       const int64_t index = task / group_blocks;
-      const KeyGroup group(p, index, workspace, base);
-      const Factor value_rows(p.queries * p.group, group.value, p.keys, p.value_depth,
-                              base + workspace.value_rows);
+      const KeyGroup group(p, index, blocks, workspace, base);
       for (; task < std::min(end, (index + 1) * group_blocks); ++task) {
-        const ScoreBlock block =
-            group.score(task % group_blocks / head_blocks, task % head_blocks * kQueryBlock);
-        float* out = result.row(block.batch, block.head, block.first_row);
-        value_rows.multiply({.rows = block.rows,
-                             .columns = p.value_depth,
-                             .depth = block.columns,
-                             .a = {block.scores, block.stride},
-                             .c = out,
-                             .c_stride = result.row_stride});
-        scale_rows(out, result.row_stride, block.rows, p.value_depth, block.factors);
+        const QueryBlock block = group.block(task - index * group_blocks);
+        are_few ? attend_few(p, block, result) : attend_block(p, block, result);
       }
     }
   });

@@ -28,6 +28,11 @@ struct AttentionSettings {
   /// A scale that shrinks goes on the query, and one that enlarges on the scores. So nothing overflows that
   /// would not in any other order.
   bool scales_query() const { return scale > -1 && scale < 1; }
+  bool scales_scores() const { return !scales_query() && scale != 1; }
+  /// Whether a query gets zeros, given the denominator of its softmax.
+  bool zeroes(float sum) const {
+    return !(sum > 0) && (zeroed == ZeroedRows::kAll || (zeroed == ZeroedRows::kFullyMasked && sum == 0));
+  }
 };
 
 /// softmax(where(keep, scale * query key^T, fill) + bias) value.
@@ -49,7 +54,7 @@ struct AttentionGradients {
 // Outputs have adjacent columns. The scratch is for `thread_count()` threads, and depends only on sizes.
 
 int64_t attention_scratch_bytes(const Attention& problem);
-void attend(const Attention& problem, Heads<float> result, std::byte* scratch);
+void attend(Attention problem, Heads<float> result, std::byte* scratch);
 
 /// Recomputes the probabilities, so the forward pass has nothing to save.
 int64_t attention_backward_scratch_bytes(const Attention& problem);

@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "cpu/products/micro/tile-inl.h"
+#include "cpu/simd/transpose-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace ebb::kernels::HWY_NAMESPACE {
@@ -21,50 +22,6 @@ namespace hn = hwy::HWY_NAMESPACE;
 using D = lanes::Tag;
 using V = lanes::Floats;
 
-// Both versions read a square whose first `width` columns exist and are contiguous, and give its rows.
-#if HWY_TARGET == HWY_AVX2
-// Shuffles across the halves of a register are slow, so the loads do that part.
-HWY_INLINE void load_rows(Matrix source, int64_t width, V (&square)[lanes::kCount]) {
-  const hn::Half<D> half;
-#pragma GCC unroll 2
-  for (int64_t row = 0; row < lanes::kCount; row += 4) {
-    const auto column = [&](int64_t n) EBB_LAMBDA {
-      return n < width ? hn::LoadU(half, source.from(row, n).data) : hn::Zero(half);
-    };
-    const auto pair = [&](int64_t n) EBB_LAMBDA { return hn::Combine(D(), column(n + 4), column(n)); };
-    const V a = pair(0), b = pair(1), c = pair(2), d = pair(3);
-    const V ac_low = hn::InterleaveLower(D(), a, c), ac_high = hn::InterleaveUpper(D(), a, c);
-    const V bd_low = hn::InterleaveLower(D(), b, d), bd_high = hn::InterleaveUpper(D(), b, d);
-    square[row] = hn::InterleaveLower(D(), ac_low, bd_low);
-    square[row + 1] = hn::InterleaveUpper(D(), ac_low, bd_low);
-    square[row + 2] = hn::InterleaveLower(D(), ac_high, bd_high);
-    square[row + 3] = hn::InterleaveUpper(D(), ac_high, bd_high);
-  }
-}
-#else
-HWY_INLINE void load_rows(Matrix source, int64_t width, V (&square)[lanes::kCount]) {
-#pragma GCC unroll 16
-  for (int64_t n = 0; n < lanes::kCount; ++n) {
-    square[n] = n < width ? hn::LoadU(D(), source.from(0, n).data) : hn::Zero(D());
-  }
-  // Each round rotates the bits of an element's index by one, so log2(lanes::kCount) of them swap row and
-  // lane.
-#if HWY_TARGET != HWY_SCALAR
-#pragma GCC unroll 4
-  for (int64_t done = 1; done < lanes::kCount; done *= 2) {
-    V next[lanes::kCount];
-#pragma GCC unroll 8
-    for (int64_t n = 0; n < lanes::kCount / 2; ++n) {
-      next[n] = hn::ConcatEven(D(), square[2 * n + 1], square[2 * n]);
-      next[n + lanes::kCount / 2] = hn::ConcatOdd(D(), square[2 * n + 1], square[2 * n]);
-    }
-#pragma GCC unroll 16
-    for (int64_t n = 0; n < lanes::kCount; ++n) square[n] = next[n];
-  }
-#endif
-}
-#endif
-
 void copy_rows(Matrix source, int64_t rows, int64_t columns, float* target, int64_t stride) {
   for (int64_t i = 0; i < rows; ++i, target += stride) {
     const float* row = source.from(i, 0).data;
@@ -73,15 +30,19 @@ void copy_rows(Matrix source, int64_t rows, int64_t columns, float* target, int6
   }
 }
 
-void transpose_squares(Matrix source, int64_t rows, int64_t columns, float* target, int64_t stride) {
+// A square takes `access.count` rows, of which the source has at least so many.
+void transpose_squares(Matrix source, int64_t rows, int64_t columns, auto access, float* target,
+                       int64_t stride) {
   for (int64_t j = 0; j < columns; j += lanes::kCount) {
     const int64_t width = std::min(lanes::kCount, columns - j);
     for (int64_t next = 0; next < rows; next += lanes::kCount) {
-      const int64_t i = std::min(next, rows - lanes::kCount);  // The last square overlaps the one before it.
+      const int64_t i = std::min(next, rows - access.count);  // The last square overlaps the one before it.
       V square[lanes::kCount];
-      load_rows(source.from(i, j), width, square);
+      lanes::load_transposed(source.from(i, j).data, source.column_stride, width, access, square);
 #pragma GCC unroll 16
-      for (int64_t n = 0; n < lanes::kCount; ++n) hn::StoreU(square[n], D(), target + (i + n) * stride + j);
+      for (int64_t n = 0; n < lanes::kCount; ++n) {
+        if (n < access.count) hn::StoreU(square[n], D(), target + (i + n) * stride + j);
+      }
     }
   }
 }
@@ -106,7 +67,7 @@ void multiply_transposed_rows(const PanelProduct& p) {
       fetched = 0;
     }
     V square[kLanes];
-    load_rows(b.from(k, v * kLanes), kLanes, square);
+    lanes::load_transposed(b.from(k, v * kLanes).data, b.column_stride, kLanes, lanes::Whole(), square);
     EBB_UNROLLED for (int64_t n = 0; n < kLanes; ++n) {
       EBB_UNROLLED for (int r = 0; r < kRows; ++r) {
         V& sum = tile.sums[r][v];
@@ -138,9 +99,10 @@ void multiply_transposed(const PanelProduct& p) {
 
 void pack_rows(Matrix source, int64_t rows, int64_t columns, float* target, int64_t stride) {
   if (source.column_stride == 1) return copy_rows(source, rows, columns, target, stride);
-  if (source.row_stride == 1 && rows >= lanes::kCount) {
-    return transpose_squares(source, rows, columns, target, stride);
-  }
+  if (source.row_stride == 1 && rows >= lanes::kCount)
+    return transpose_squares(source, rows, columns, lanes::Whole(), target, stride);
+  if (source.row_stride == 1 && rows >= 4)
+    return transpose_squares(source, rows, columns, lanes::Part{rows}, target, stride);
   for (int64_t i = 0; i < rows; ++i, target += stride) {
     if (columns % lanes::kCount != 0)
       hn::StoreU(hn::Zero(D()), D(), target + columns / lanes::kCount * lanes::kCount);
