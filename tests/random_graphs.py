@@ -169,6 +169,27 @@ class RandomGraph:
         y = self.node("Transpose", self.node("MatMul", weights, project([0, 2, 1, 3])), perm=[0, 2, 1, 3])
         return self.node("Reshape", y, self.ints([0, 0, -1])), [*shape[:2], heads * depth]
 
+    def grow_relative_scores(self, x, shape):
+        """A product with the embeddings of distances, from which each key's is picked or skewed."""
+        if len(shape) < 2 or math.prod(shape[:-1]) * shape[-2] > LARGEST:
+            return None
+        *leading, length, depth = shape
+        distances, reach, kept = 2 * length - 1, self.pick(range(length)), [0] * len(leading)
+        table = self.weight([2 * reach + 1, depth], depth)
+        table = self.node("Pad", table, self.ints([length - 1 - reach, 0] * 2))
+        y = self.exposed(self.node("MatMul", x, self.node("Transpose", table)), [*leading, length, distances])
+        square = [*leading, length, length]
+        if self.chance(0.4):
+            index = self.ints(self.random.integers(-distances, distances, square))
+            return self.node("GatherElements", y, index, axis=-1), square
+        before = self.pick([0, 1, 1])
+        y = self.node("Pad", y, self.ints([before, 1 - before]), "", self.ints([-1]))
+        y = self.node("Reshape", y, self.ints([*kept, 2 * length, length]))
+        y = self.node("Slice", y, *(self.ints([n]) for n in (1, 2 * length, -2)))
+        y = self.node("Reshape", y, self.ints([*kept, length, distances]))
+        first = self.pick([0, 0, length - 1])
+        return self.node("Slice", y, *(self.ints([n]) for n in (first, first + length, -1))), square
+
     def window(self, sizes):
         count = len(sizes)
         kernel = [self.pick([1, 3, 3, 3, 2, 5])] * count

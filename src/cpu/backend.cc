@@ -60,6 +60,7 @@ class CpuBackend final : public Backend {
     if (kernels::has_slow_bfloat16_dot()) options.precision = Precision::kFloat32;
 
     fuse_rotary_embeddings(graph);
+    fuse_relative_positions(graph);
     look_up_one_hots(graph);
     suit_channels_last(graph);
 

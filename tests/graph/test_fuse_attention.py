@@ -84,6 +84,25 @@ def old_bart(g):
     return g.attend(g.Reshape(g.Add(parted, "padding"), [B * H, L, S]), v)
 
 
+def deberta(g):
+    q, k, v, bias = (g.Reshape(x, [B * H, n, -1]) for x, n in {"q": L, "k": S, "v": S, "bias": L}.items())
+    scores = g.Reshape(g.Add(g.MatMul(q, g.Transpose(k, perm=[0, 2, 1])), bias), [B, H, L, S])
+    return g.MatMul(g.Reshape(g.Softmax(g.Where("keep", scores, -1e30)), [B * H, L, S]), v)
+
+
+def old_swin(g):
+    windows = g.Reshape(g.Add(g.scores(), "bias"), [1, B, H, L, S])
+    return g.attend(g.Reshape(g.Add(windows, g.Unsqueeze("padding", [0])), [B, H, L, S]))
+
+
+def scaled_after_masks(g, factor=0.25):
+    return g.attend(g.Add(g.Mul(g.Where("keep", g.Add(g.scores(), "bias"), -7.0), factor), "padding"))
+
+
+def negated_after_masks(g):
+    return scaled_after_masks(g, -0.25)
+
+
 def reshaped_across_rows(g):
     return g.attend(
         g.Reshape(g.Reshape(g.scores(), [B, H, S, L]), [B, L, H, S]),
@@ -138,7 +157,7 @@ def operators_of(spelling, spoil=lambda feeds: None):
 
 
 SPELLINGS = [old_bert, old_gpt2, masked_fill, two_biases, torchscript, dynamo]
-SPELLINGS += [grouped_heads, shared_keys, mask_adds_rows, merged_batch, old_bart]
+SPELLINGS += [grouped_heads, shared_keys, mask_adds_rows, merged_batch, old_bart, deberta, old_swin]
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -146,6 +165,12 @@ def test_spellings_fuse(spelling):
     operators = operators_of(spelling)
     assert "attention" in operators
     assert not {"matmul", "softmax", "mul", "div"} & set(operators)
+
+
+def test_a_scale_after_the_masks_moves_to_them():
+    operators = operators_of(scaled_after_masks)
+    assert "attention" in operators
+    assert "softmax" not in operators
 
 
 @pytest.mark.parametrize("spelling", [dynamo, grouped_heads, dynamo_grouped_heads])
@@ -163,13 +188,14 @@ def test_reshapes_that_would_copy_are_removed(spelling):
         divided_into_a_scalar,
         another_replacement,
         reshaped_across_rows,
+        negated_after_masks,
     ],
 )
 def test_near_misses_stay(spelling):
     assert "attention" not in operators_of(spelling)
 
 
-@pytest.mark.parametrize("spelling", [old_bert, masked_fill, torchscript])
+@pytest.mark.parametrize("spelling", [old_bert, masked_fill, torchscript, deberta, scaled_after_masks])
 @pytest.mark.parametrize("operand", ["q", "k", "v", "bias"])
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 def test_special_values_spread_as_in_the_plain_graph(spelling, operand, special):

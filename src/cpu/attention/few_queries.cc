@@ -7,6 +7,7 @@
 #include "cpu/attention/query_block.h"
 #include "cpu/costs.h"
 #include "cpu/products/micro/prefetcher.h"
+#include "cpu/products/unpacked.h"
 #include "cpu/simd/dispatch.h"
 
 #include "cpu/simd/targets.h"

@@ -48,9 +48,6 @@ void attend_few(const Attention& problem, const QueryBlock& block, Heads<float> 
 void differentiate_block(const Attention& problem, const QueryBlock& block,
                          const AttentionGradients& gradients);
 
-/// Runs `p` on the float32 micro-kernel. The buffer takes a panel of `b`, where that has to be packed.
-void multiply_unpacked(PanelProduct p, Matrix b, float* buffer);
-
 /// True if the elements are finite, and so small that no sum of their products can overflow.
 bool is_moderate(Matrix matrix, int64_t rows, int64_t columns);
 

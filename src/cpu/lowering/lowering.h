@@ -10,6 +10,9 @@ namespace ebb {
 /// Replaces the slices, products and sum of a rotary embedding by one operator.
 void fuse_rotary_embeddings(Graph& graph);
 
+/// Has attention's products with the embeddings of distances compute just the scores that are read.
+void fuse_relative_positions(Graph& graph);
+
 /// Multiplies the bytes behind two dequantised operands. `fuse_linear` then takes in the scales.
 void fuse_quantized_products(Graph& graph);
 

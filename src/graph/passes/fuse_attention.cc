@@ -80,45 +80,56 @@ Tensor regrouped_from(const Tensor& x) {
 // What lies between the first product and the softmax, outermost first.
 struct Masking {
   struct Step {
-    Tensor mask;  ///< A bias, or with `fill` a condition.
+    Tensor mask;   ///< A bias, or with `fill` a condition.
+    Shape scores;  ///< The shape in which it is applied.
+    double scale;  ///< What the scores are multiplied by after it.
     std::optional<double> fill;
     bool fills_where_true = false;
   };
 
   /// Looks for the product behind `scores`, and changes nothing if there is none.
-  bool match(const Tensor& scores) {
-    double gathered = 1;
-    const Tensor source = regrouped ? regrouped_from(scores) : scores;
-    product = source && (!regrouped || scores.shape() == *regrouped)
-                  ? fusible(unscaled(source, gathered), kMatmul)
-                  : nullptr;
+  bool match(Tensor scores, double factor, bool has_regrouped) {
+    scores = unscaled(scores, factor);
+    // Some exports multiply with batch and heads merged, and separate them just to apply the masks.
+    if (const Tensor source = regrouped_from(scores)) {
+      scores = unscaled(source, factor);
+      has_regrouped = true;
+    }
+    product = fusible(scores, kMatmul);
     if (product) {
-      scale = gathered;
+      scale = factor;
+      is_regrouped = has_regrouped;
       return true;
     }
-    if (steps.size() == kMostMasks) return false;
-    const auto through = [&](const Tensor& inner, Step step) {
-      steps.push_back(std::move(step));
-      if (match(inner)) return true;
+    // A factor that enlarges or negates could turn a mask into an infinity.
+    if (steps.size() == kMostMasks || factor < 0 || factor > 1) return false;
+    const auto through = [&](const Tensor& inner, const Tensor& mask, std::optional<double> fill = {},
+                             bool fills_where_true = false) {
+      steps.push_back({mask, scores.shape(), factor, fill, fills_where_true});
+      if (match(inner, factor, has_regrouped)) return true;
       steps.pop_back();
       return false;
     };
-    if (const Node* sum = fusible(scores, kAdd)) {
-      return through(sum->inputs[0], {sum->inputs[1]}) || through(sum->inputs[1], {sum->inputs[0]});
-    }
+    if (const Node* sum = fusible(scores, kAdd))
+      return through(sum->inputs[0], sum->inputs[1]) || through(sum->inputs[1], sum->inputs[0]);
     const Node* choice = fusible(scores, kWhere);
     if (!choice || std::ranges::any_of(steps, [](const Step& step) { return step.fill.has_value(); }))
       return false;
     const bool fills_where_true = !scalar_value(choice->inputs[2]);
     const std::optional<double> fill = scalar_value(choice->inputs[fills_where_true ? 1 : 2]);
     return fill &&
-           through(choice->inputs[fills_where_true ? 2 : 1], {choice->inputs[0], fill, fills_where_true});
+           through(choice->inputs[fills_where_true ? 2 : 1], choice->inputs[0], fill, fills_where_true);
   }
 
-  /// The shape in which the masks are applied, if it differs from the product's.
-  std::optional<Shape> regrouped;
+  /// The shape of the scores in which the masks most likely broadcast: the first that has batch and heads.
+  Shape parted_scores() const {
+    const auto step = std::ranges::find(steps, 4, [](const Step& step) { return step.scores.rank(); });
+    return step == steps.end() ? product->outputs[0].shape() : step->scores;
+  }
+
   const Node* product = nullptr;
   double scale = 1;
+  bool is_regrouped = false;
   std::vector<Step> steps;
 };
 
@@ -145,16 +156,15 @@ Tensors fuse(const Node& node) {
   const Tensor& weights = node.inputs[0];
   if (result.dtype() != DType::kFloat32 || result.rank() > 4) return {};
   AttentionAttrs attrs;
-  const Node* softmax = softmax_behind(weights, attrs);
+  const Tensor parted_weights = regrouped_from(weights);
+  const Node* softmax = softmax_behind(parted_weights ? parted_weights : weights, attrs);
+  if (!softmax || softmax->attrs.as<AxisAttrs>().axis != softmax->outputs[0].rank() - 1) return {};
   Masking masking;
-  if (!softmax || softmax->attrs.as<AxisAttrs>().axis != weights.rank() - 1) return {};
-  // Older exports multiply with batch and heads merged, and separate them just to apply the masks.
-  const Tensor parted = regrouped_from(softmax->inputs[0]);
-  if (parted && parted.rank() == 4) masking.regrouped = parted.shape();
-  if (!masking.match(masking.regrouped ? parted : softmax->inputs[0])) return {};
-  if (masking.regrouped && (masking.product->outputs[0].shape() != weights.shape() ||
-                            weights.shape().with(weights.rank() - 1, result.extent(-1)) != result.shape()))
+  if (!masking.match(softmax->inputs[0], 1, static_cast<bool>(parted_weights))) return {};
+  if (masking.is_regrouped && (masking.product->outputs[0].shape() != weights.shape() ||
+                               weights.shape().with(weights.rank() - 1, result.extent(-1)) != result.shape()))
     return {};
+  const Shape parted = masking.parted_scores();
   // Not fused: a product with a constant matrix, which is faster packed, and scores that several values
   // share, which would be computed again for each.
   if (is_constant(masking.product->inputs[1]) && masking.product->inputs[1].rank() == 2) return {};
@@ -166,12 +176,15 @@ Tensors fuse(const Node& node) {
   Tensor value = node.inputs[1];
   Tensor bias, keep;
   for (auto step = masking.steps.rbegin(); step != masking.steps.rend(); ++step) {
+    Tensor mask = step->mask;
+    if (!step->fill && step->scale != 1) mask = mask * step->scale;
+    if (masking.is_regrouped && step->scores != parted) mask = reshape(expanded(mask, step->scores), parted);
     if (!step->fill) {
-      bias = bias ? bias + step->mask : step->mask;
+      bias = bias ? bias + mask : mask;
       continue;
     }
-    keep = step->fills_where_true ? logical_not(step->mask) : step->mask;
-    attrs.fill = *step->fill;
+    keep = step->fills_where_true ? logical_not(mask) : mask;
+    attrs.fill = *step->fill * step->scale;
     if (bias) bias = where(keep, bias, 0);
   }
 
@@ -183,7 +196,8 @@ Tensors fuse(const Node& node) {
   key = expanded(key, leading.followed_by({keys, key.extent(-1)}));
   value = expanded(value, leading.followed_by({value.extent(-2), value.extent(-1)}));
   for (Tensor* x : {&query, &key, &value}) {
-    if (masking.regrouped) *x = reshape(*x, masking.regrouped->with(2, x->extent(-2)).with(3, x->extent(-1)));
+    if (masking.is_regrouped)
+      *x = reshape(*x, parted.slice(0, parted.rank() - 2).followed_by({x->extent(-2), x->extent(-1)}));
   }
   const Tensor few_keys = repeated_heads(key);
   const Tensor few_values = repeated_heads(value);
