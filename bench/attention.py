@@ -44,9 +44,7 @@ def main() -> None:
     threads = parser.parse_args().threads
     random = np.random.default_rng(0)
     print(f"{cpu_name()}, {threads} threads")
-    print(
-        f"{'batch, heads, queries, keys, size':<36}{'Ebb, us':>10}{'ONNX Runtime':>14}{'lead':>7}{'GFLOP/s':>9}"
-    )
+    print(f"{'sizes':<28}{'Ebb, us':>10}{'ONNX Runtime':>14}{'lead':>7}{'GFLOP/s':>9}")
     for sizes in SIZES:
         batch, heads, queries, keys, depth = sizes
         lengths = {"q": queries, "k": keys, "v": keys}
@@ -59,7 +57,7 @@ def main() -> None:
             runs = {load: partial(load(path, threads), feeds) for load in (load_ebb, load_onnxruntime)}
             ours, theirs = interleave(runs, 0.5).values()
         speed = 4 * np.prod(sizes) / ours / 1e9
-        print(f"{sizes!s:<36}{ours * 1e6:10.1f}{theirs * 1e6:14.1f}{theirs / ours:7.2f}{speed:9.0f}")
+        print(f"{sizes!s:<28}{ours * 1e6:10.1f}{theirs * 1e6:14.1f}{theirs / ours:7.2f}{speed:9.0f}")
 
 
 if __name__ == "__main__":
