@@ -2,7 +2,10 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cc)
 list(FILTER sources EXCLUDE REGEX "/src/cuda/([a-z_]+/)*[a-z_0-9]+\\.cc$")
 # These are much code that runs little, so they are compiled for size.
-set(cold_pattern "/src/(formats/onnx/import/(operators|ml)|graph/passes|graph/rows|cpu/lowering|language/adapter|language/decoder|language/onnx)/")
+set(cold_paths analysis/ cpu/lowering/ formats/gguf/ formats/onnx/import/ formats/safetensors graph/passes/ graph/rows/
+  language/adapter/ language/decoder/ language/model_folder language/onnx/ language/open language/settings)
+list(JOIN cold_paths | cold_pattern)
+set(cold_pattern "/src/(${cold_pattern})")
 set(cold_sources ${sources})
 list(FILTER cold_sources INCLUDE REGEX ${cold_pattern})
 list(FILTER sources EXCLUDE REGEX ${cold_pattern})
