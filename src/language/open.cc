@@ -73,7 +73,7 @@ language::CachedStep language::open_marked_step(const std::string& path, const L
                                                 NetworkInfo& info) {
   refuse_near_misses(path);
   if (!is_folder(path)) return decoder_step(checkpoint_of_gguf(gguf::read_header(path)), options, info);
-  if (std::optional<CachedStep> step = onnx_folder_step(path, options, info)) return std::move(*step);
+  if (std::optional<CachedStep> step = onnx_folder_step(path, info)) return std::move(*step);
   return decoder_step(checkpoint_of_folder(path), options, info);
 }
 

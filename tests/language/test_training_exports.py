@@ -3,6 +3,8 @@
 import copy
 import json
 import shutil
+import signal
+import subprocess
 from functools import cache, partial
 
 import numpy as np
@@ -10,11 +12,12 @@ import onnx
 import pytest
 import torch
 import transformers
-from chat_jobs import ascii_tokenizer, labelled_chats, loaded_by_peft, with_adapter
-from onnx import numpy_helper
-from onnxruntime import quantization
+from chat_jobs import ascii_tokenizer, labelled_chats, loaded_by_peft, train_in_peft, with_adapter
+from onnx import helper, numpy_helper
+from onnxruntime import GraphOptimizationLevel, InferenceSession, SessionOptions, quantization
 from small_decoders import VOCABULARY, logits_of
 from test_chat_training import (
+    DESCENT,
     assert_descends_as_in_peft,
     assert_same_adapters,
     events,
@@ -26,6 +29,7 @@ from test_onnx_folders import Decoder
 
 import ebb
 from examples.text_generation.export import export
+from resident import measure
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 IDS = next(labelled_chats())[0]
@@ -126,17 +130,195 @@ def test_a_budget_changes_no_bit_of_whole_texts(cli, job, exported, tmp_path):
     assert json.loads(cost)["total"]["recomputed_flops"] > 0
 
 
-def test_graphs_that_cannot_take_a_text_are_refused(cli, job, exported, tmp_path):
-    _, folder, file = exported("gemma2")
-    graph = onnx.load(file)
-    for node in graph.graph.node:
+def edit(file, change, *arguments):
+    model = onnx.load(file)
+    del model.graph.value_info[:]
+    change(model.graph, *arguments)
+    onnx.save(model, file)
+
+
+def stored_as(graph, value, name=None):
+    graph.initializer.append(numpy_helper.from_array(np.asarray(value), name or f"c{len(graph.initializer)}"))
+    return graph.initializer[-1].name
+
+
+def insert_before(graph, reader, *nodes):
+    """The reader's first input passes through the nodes. Each is an operator, its inputs, its outputs and its
+    attributes. "x" is the old input, and the last output the new one."""
+    at, reader = next((i, node) for i, node in enumerate(graph.node) if node.name == reader.name)
+    own = {name: f"{reader.name}/{name}" for _, _, outputs, _ in nodes for name in outputs.split()}
+    own["x"] = reader.input[0]
+    reader.input[0] = own[nodes[-1][2]]
+    for op, inputs, outputs, attributes in reversed(nodes):
+        names = [own.get(x, x) if isinstance(x, str) else stored_as(graph, x) for x in inputs]
+        graph.node.insert(at, helper.make_node(op, names, [own[x] for x in outputs.split()], **attributes))
+
+
+def last_named(graph, part):
+    return [node for node in graph.node if part in node.name and node.op_type == "MatMul"][-1]
+
+
+def lose_the_causal_mask(graph):
+    for node in graph.node:
         if node.op_type == "Softmax":  # The scores from before the mask.
-            node.input[0] = next(x for x in graph.graph.node if node.input[0] in x.output).input[0]
-    onnx.save(graph, file)
-    assert "with its causal mask" in cli(*job(folder, "--lora", 4), status=1).stderr
-    fix_sizes(file, new=1)
-    assert "with an open length" in cli(*job(folder, "--lora", 4), status=1).stderr
-    assert not (tmp_path / "out").exists()
+            node.input[0] = next(x for x in graph.node if node.input[0] in x.output).input[0]
+
+
+def take_one_token(graph):
+    for x in graph.input:
+        if x.name in ("input_ids", "position_ids"):
+            x.type.tensor_type.shape.dim[1].dim_value = 1
+
+
+def branch_on_values(graph):
+    """Either way gives the input back, and about half of the tokens take each."""
+    reader = last_named(graph, "mlp")
+
+    def branch(*ops):
+        names = [reader.input[0], *(f"{ops[0]}{i}" for i in range(len(ops)))]
+        nodes = [helper.make_node(op, [names[i]], [names[i + 1]]) for i, op in enumerate(ops)]
+        return helper.make_graph(nodes, ops[0], [], [helper.make_empty_tensor_value_info(names[-1])])
+
+    branches = {"then_branch": branch("Neg", "Neg"), "else_branch": branch("Identity")}
+    test = [("ReduceSum", ["x"], "sum", {"keepdims": 0}), ("Greater", ["sum", np.float32(0)], "sign", {})]
+    insert_before(graph, reader, *test, ("If", ["sign"], "y", branches))
+
+
+def size_by_values(graph):
+    """Takes the positive elements out and puts them back, as a mixture of experts does with tokens."""
+    insert_before(
+        graph,
+        last_named(graph, "mlp"),
+        ("Greater", ["x", np.float32(0)], "positive", {}),
+        ("NonZero", ["positive"], "found", {}),
+        ("Transpose", ["found"], "places", {}),
+        ("GatherND", ["x", "places"], "taken", {}),
+        ("ScatterND", ["x", "places", "taken"], "y", {}),
+    )
+
+
+def end_in_an_odd_head(graph):
+    graph.node.append(helper.make_node("Identity", ["scores"], ["logits"], "end"))
+    next(node for node in graph.node if "logits" in node.output).output[0] = "scores"
+    insert_before(graph, graph.node[-1], ("LogSoftmax", ["x"], "y", {"axis": -1}))
+
+
+def keep_the_last_token(graph):
+    ends = [np.array([i]) for i in (-1, 2**62, 1)]
+    insert_before(graph, last_named(graph, "lm_head"), ("Slice", ["x", *ends], "y", {}))
+
+
+def merge_as_optimum_does(graph):
+    def branch(nodes):
+        return helper.make_graph(nodes, "branch", [], graph.output)
+
+    first = [helper.make_node("Identity", ["input_ids"], [x.name]) for x in graph.output]
+    outputs = [x.name for x in graph.output]
+    choice = helper.make_node(
+        "If", ["use_cache_branch"], outputs, then_branch=branch(graph.node), else_branch=branch(first)
+    )
+    del graph.node[:]
+    graph.node.append(choice)
+    graph.input.append(helper.make_tensor_value_info("use_cache_branch", onnx.TensorProto.BOOL, [1]))
+
+
+def takes_single_tokens(cli, folder):
+    return json.loads(cli("cost", folder, "--train", "--lora", 1, "--json").stdout)["takes_single_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "steps"),
+    [
+        ("bloom", take_one_token, True),
+        ("bloom", lose_the_causal_mask, False),  # That shows only once the weights are read.
+        ("llama-biases", branch_on_values, True),
+        ("llama-biases", size_by_values, True),
+        ("llama-biases", end_in_an_odd_head, True),
+        ("gemma2", keep_the_last_token, False),
+        ("llama-biases", merge_as_optimum_does, False),
+    ],
+    ids=lambda x: getattr(x, "__name__", x),
+)
+def test_any_graph_that_generates_trains(cli, job, exported, name, change, steps, tmp_path):
+    model, folder, file = exported(name)
+    edit(file, change)
+    if change is merge_as_optimum_does:
+        file.rename(folder / "decoder_model_merged.onnx")
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
+    assert takes_single_tokens(cli, folder) == steps
+    if change is not end_in_an_odd_head:
+        assert_generates_as_in_peft(model, folder, tmp_path / "out", 1e-5)
+
+
+@pytest.mark.memory
+def test_single_tokens_keep_to_a_budget_and_resume_to_the_same_bits(cli, job, exported, tmp_path):
+    _, folder, file = exported("llama-biases")
+    edit(file, size_by_values)
+    rows = [{"text": "tide " * 30}, *({"text": text} for text in ("a", "ebb", "flow"))]
+    flags = [folder, "--lora", 4, "--batch", 2, "--steps", 8]
+    cli(*job(*flags, "--threads", 1, rows=rows, output="free"))
+    least = least_memory(cli, job(*flags, rows=rows))
+    words = job(*flags, "--memory", f"{least}MiB", "--checkpoint-every", 1, rows=rows)
+    with subprocess.Popen(["ebb", *map(str, words)], stdout=subprocess.PIPE) as run:
+        while json.loads(run.stdout.readline()).get("step") != 2:
+            pass
+        run.send_signal(signal.SIGKILL)
+    status, peak, error = measure("ebb", *words, "--resume")
+    assert (status, peak <= least << 20) == (0, True), (peak, error)
+    assert_same_adapters(tmp_path / "out", tmp_path / "free")
+
+
+def test_a_cache_of_halves_is_not_rounded(cli, job, exported, tmp_path):
+    def declare_halves(graph):
+        for x in [*graph.input, *graph.output]:
+            if not x.name.startswith(("past", "present")):
+                continue
+            x.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+            for names in (names for node in graph.node for names in (node.input, node.output)):
+                names[:] = [f"{name}.wide" if name == x.name else name for name in names]
+            if x.name.startswith("past"):
+                graph.node.insert(0, helper.make_node("Cast", [x.name], [f"{x.name}.wide"], to=1))
+            else:
+                graph.node.append(helper.make_node("Cast", [f"{x.name}.wide"], [x.name], to=10))
+
+    model, folder, file = exported("llama-biases")
+    edit(file, branch_on_values)
+    edit(file, declare_halves)
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
+
+
+@pytest.mark.parametrize("kind", ["ConvInteger", "QLinearConv"])
+def test_integer_convolutions(cli, job, exported, kind, tmp_path):
+    """A pointwise convolution whose weights, scales and bias leave its input as it is."""
+    model, folder, file = exported("llama-biases")
+    identity, zero = 4 * np.eye(96, dtype=np.uint8)[..., None] + np.uint8(9), np.uint8(9)
+    scale, middle = np.float32(1), np.uint8(128)
+    middles = {
+        "ConvInteger": [
+            ("DynamicQuantizeLinear", ["turned"], "bytes scale zero", {}),
+            ("ConvInteger", ["bytes", identity, "zero", zero], "sums", {}),
+            ("Cast", ["sums"], "floats", {"to": 1}),
+            ("Mul", ["scale", scale / 4], "scales", {}),
+            ("Mul", ["floats", "scales"], "result", {}),
+        ],
+        "QLinearConv": [
+            ("QuantizeLinear", ["turned", scale, middle], "bytes", {}),
+            (
+                "QLinearConv",
+                ["bytes", scale, middle, identity, scale / 4, zero, scale, middle, np.full(96, 4, np.int32)],
+                "convolved",
+                {},
+            ),
+            ("DequantizeLinear", ["convolved", scale, middle + np.uint8(1)], "result", {}),
+        ],
+    }
+    turn = {"perm": [0, 2, 1]}
+    nodes = [("Transpose", ["x"], "turned", turn), *middles[kind], ("Transpose", ["result"], "y", turn)]
+    edit(file, lambda graph: insert_before(graph, last_named(graph, "down_proj"), *nodes))
+    adapted = with_adapter(model, tmp_path / "start")
+    losses = losses_of(cli(*job(folder, "--adapter", tmp_path / "start", *DESCENT, "--steps", 3)))
+    expected = train_in_peft(adapted, torch.optim.SGD(adapted.parameters(), lr=0.1), 3)
+    np.testing.assert_allclose(losses, expected, rtol=1e-4)
 
 
 def linear_nodes(file):
@@ -280,6 +462,123 @@ def test_halves_stay_halves(cli, job, exported, tmp_path):
     onnx.save(graph, file)
     assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
     assert bytes_saved_for_a_weight(cli, folder, as_floats, model) > 1.8
+
+
+def product_in_few_bits(form, depth, outputs, random):
+    """The nodes that multiply "x" by a seeded matrix, and their tensors."""
+    kind, bits, block, has_zeros = form
+    sizes = {"K": depth, "N": outputs, "block_size": block, "domain": "com.microsoft"}
+    blocks = -(-depth // block) if block else 1
+
+    def scales(*shape):
+        return random.uniform(-0.3, 0.3, shape).astype(np.float32) / (
+            1 if kind == "bnb4" else 2 ** (bits - 1)
+        )
+
+    def packed(*shape):
+        return random.integers(0, 256, shape, np.uint8)
+
+    if kind == "bnb4":
+        tensors = [packed(depth * outputs // 2), scales(-(-depth * outputs // block))]
+        return [("MatMulBnb4", ["x", *tensors], "y", sizes | {"quant_type": int(has_zeros)})]
+    if kind == "nbits":
+        tensors = [
+            packed(outputs, blocks, block // 4),
+            scales(outputs, blocks),
+            packed(outputs, -(-blocks // 4)),
+        ]
+        return [("MatMulNBits", ["x", *tensors[: 2 + has_zeros]], "y", sizes | {"bits": bits})]
+    dtype = helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, kind))
+    middle = 2 ** (bits - 1) if kind.startswith("U") else 0
+    shape = (blocks, outputs) if block else (outputs,)
+    codes = random.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (depth, outputs)) + middle
+    tensors = [codes.astype(dtype), scales(*shape), (random.integers(-1, 2, shape) + middle).astype(dtype)]
+    settings = {"axis": 0, "block_size": block} if block else {"axis": 1}
+    return [("DequantizeLinear", tensors[: 2 + has_zeros], "w", settings), ("MatMul", ["x", "w"], "y", {})]
+
+
+def as_nodes(graph, steps, name, x, y):
+    own = {"x": x, "y": y, "w": f"{name}_weights"}
+    names = lambda inputs: [own[x] if isinstance(x, str) else stored_as(graph, x) for x in inputs]  # noqa: E731
+    return [
+        helper.make_node(op, names(inputs), [own[output]], f"{name}_{output}", **attributes)
+        for op, inputs, output, attributes in steps
+    ]
+
+
+OPSETS = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+
+
+def matrix_by_onnx_runtime(steps, depth):
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in "xy")
+    graph = helper.make_graph([], "product", [x], [y])
+    graph.node.extend(as_nodes(graph, steps, "product", "x", "y"))
+    model = helper.make_model(graph, opset_imports=OPSETS, ir_version=10)
+    options = SessionOptions()
+    options.graph_optimization_level = GraphOptimizationLevel.ORT_DISABLE_ALL
+    return InferenceSession(model.SerializeToString(), options).run(None, {"x": np.eye(depth, dtype="f")})[0]
+
+
+@pytest.mark.parametrize(
+    ("form", "change"),
+    [
+        (("bnb4", 4, 64, True), None),  # NF4, in blocks that cross the ends of rows.
+        pytest.param(("nbits", 2, 64, True), None, marks=pytest.mark.kernels),
+        (("nbits", 2, 32, False), branch_on_values),
+        (("INT4", 4, 24, True), None),
+        (("UINT4", 4, 0, True), None),
+        (("INT8", 8, 32, False), None),
+    ],
+    ids=lambda x: getattr(x, "__name__", str(x)),
+)
+def test_weights_without_a_block_format_keep_their_size(cli, job, exported, form, change, tmp_path):
+    model, folder, file = exported("llama-biases")
+    if change:
+        edit(file, change)
+    as_floats, random = weights_bytes(cli, folder), np.random.default_rng(0)
+    saved = onnx.version_converter.convert_version(onnx.load(file), 21)
+    graph, layers, nodes = saved.graph, {node.name for node in linear_nodes(file)}, []
+    for node in graph.node:
+        if node.name not in layers:
+            nodes.append(node)
+            continue
+        layer = module_of(model, node)
+        steps = product_in_few_bits(form, layer.in_features, layer.out_features, random)
+        layer.weight.data = torch.from_numpy(matrix_by_onnx_runtime(steps, layer.in_features).T.copy())
+        nodes += as_nodes(graph, steps, node.name, node.input[0], node.output[0])
+    graph.CopyFrom(helper.make_graph(nodes, "coded", graph.input, graph.output, graph.initializer))
+    onnx.save(helper.make_model(graph, opset_imports=OPSETS, ir_version=10), file)
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
+    assert bytes_saved_for_a_weight(cli, folder, as_floats, model) > 4 - form[1] / 8 - 0.45
+
+
+@pytest.mark.parametrize("bits", [2, 8])
+def test_a_quantised_embedding_keeps_its_size(cli, job, exported, bits, tmp_path):
+    model, folder, file = exported("llama-biases")
+    as_floats, random, saved = weights_bytes(cli, folder), np.random.default_rng(0), onnx.load(file)
+    graph, table = saved.graph, model.get_input_embeddings().weight
+    at, lookup = next(
+        (i, node) for i, node in enumerate(graph.node) if "embed_tokens.weight" in str(node.input)
+    )
+    codes = random.integers(0, 2**bits, table.shape, np.uint8)
+    scales = random.uniform(-0.3, 0.3, (VOCABULARY, 1)).astype(np.float32) / 2 ** (bits - 1)
+    table.data = torch.from_numpy((codes.astype(np.float32) - 2 ** (bits - 1)) * scales)
+    if bits == 2:
+        packed = stored_as(graph, sum(codes[:, i::4] << 2 * i for i in range(4)))
+        inputs, settings = [packed, lookup.input[1], stored_as(graph, scales)], {"bits": 2, "block_size": 64}
+        lookup.CopyFrom(
+            helper.make_node(
+                "GatherBlockQuantized", inputs, lookup.output, domain="com.microsoft", **settings
+            )
+        )
+        saved.opset_import.append(OPSETS[1])
+    else:
+        inputs = [stored_as(graph, x) for x in (codes, scales[:, 0], np.full(VOCABULARY, 128, np.uint8))]
+        lookup.input[0] = "table"
+        graph.node.insert(at, helper.make_node("DequantizeLinear", inputs, ["table"], axis=0))
+    onnx.save(saved, file)
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
+    assert (as_floats - weights_bytes(cli, folder)) / table.numel() > 4 - bits / 8 - 0.45
 
 
 @pytest.mark.parametrize("is_quantized", [False, True])

@@ -11,6 +11,7 @@ from ebb._types import Error
 
 _NAME = re.compile(r"(?P<repository>(?P<owner>\w[\w.-]*)/[\w.-]+)(:(?P<file>.+))?", re.ASCII)
 _PART = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})\.gguf")
+_ONNX_FILES = ("model.onnx", "onnx/model.onnx", "onnx/decoder_model_merged.onnx")
 _OPTIONAL_FILES = (
     "generation_config.json",
     "tokenizer.json",
@@ -123,7 +124,7 @@ def _fetch_weights(repository: Repository) -> None:
             raise Error(f"{index}: weight_map is not an object")
         for file in sorted(set(map(str, shards.values()))):
             repository.get(file)
-    elif model := next(filter(repository.find, ["model.onnx", "onnx/model.onnx"]), None):
+    elif model := next(filter(repository.find, _ONNX_FILES), None):
         repository.find(f"{model}_data")
     else:
         raise Error(

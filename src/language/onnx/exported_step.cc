@@ -96,14 +96,32 @@ onnx::Items spell_out_product(const onnx::Context& node) {
                          {node.input(node.has_input(scale + 1) ? scale + 1 : 0).dtype()})};
 }
 
-void spell_out_products(onnx::ModelProto& model) {
-  static constexpr onnx::Converter kSpellings[] = {{"QLinearMatMul", 10, spell_out_product<false>},
-                                                   {"com.microsoft.QGemm", 1, spell_out_product<true>}};
-  for (onnx::NodeProto& node : model.graph.nodes) {
-    for (const onnx::Converter& spelling : kSpellings) {
-      if (node.converter && node.converter->name == spelling.name) node.converter = &spelling;
-    }
+// optimum's merged decoders choose, by an input, between a graph for the first step and one that takes a
+// past. The second serves for an empty past too, so it takes the place of the choice.
+void take_cache_branch(onnx::GraphProto& graph) {
+  const std::vector<std::string> flag{"use_cache_branch"};
+  const auto choice = std::ranges::find_if(
+      graph.nodes, [&](const onnx::NodeProto& node) { return node.op_type == "If" && node.inputs == flag; });
+  if (choice == graph.nodes.end()) return;
+  const auto taken = std::ranges::find(choice->attributes, "then_branch", &onnx::AttributeProto::name);
+  if (taken == choice->attributes.end() || !taken->graph ||
+      taken->graph->outputs.size() != choice->outputs.size())
+    return;
+  const std::unique_ptr<onnx::GraphProto> branch = std::move(taken->graph);
+  for (size_t i = 0; i < branch->outputs.size(); ++i) {
+    const std::string &result = branch->outputs[i].name, &output = choice->outputs[i];
+    if (result != output)
+      branch->nodes.push_back(
+          {.name = output, .op_type = "Identity", .inputs = {result}, .outputs = {output}});
   }
+  std::vector<onnx::NodeProto> nodes;
+  for (onnx::NodeProto& node : graph.nodes) {
+    for (onnx::NodeProto& kept : &node == &*choice ? std::span(branch->nodes) : std::span(&node, 1))
+      nodes.push_back(std::move(kept));
+  }
+  graph.nodes = std::move(nodes);
+  for (onnx::TensorProto& tensor : branch->initializers) graph.initializers.push_back(std::move(tensor));
+  std::erase_if(graph.inputs, [&](const ValueInfoProto& input) { return input.name == flag[0]; });
 }
 
 std::string name_in_layer(std::string pattern, size_t layer) {
@@ -192,7 +210,21 @@ Tensor input_named(const Graph& graph, const std::string& name) {
 
 }  // namespace
 
-ExportedStep import_step(const std::string& path, const Export& names, StepForm form, bool for_adapter,
+void replace_converters(onnx::ModelProto& model, onnx::Converters converters) {
+  for (onnx::NodeProto& node : model.graph.nodes) {
+    for (const onnx::Converter& converter : converters) {
+      if (node.converter && node.converter->name == converter.name) node.converter = &converter;
+    }
+  }
+}
+
+void spell_out_products(onnx::ModelProto& model) {
+  static constexpr onnx::Converter kSpellings[] = {{"QLinearMatMul", 10, spell_out_product<false>},
+                                                   {"com.microsoft.QGemm", 1, spell_out_product<true>}};
+  replace_converters(model, kSpellings);
+}
+
+ExportedStep import_step(const std::string& path, const Export& names, StepForm form, Respelling respell,
                          int64_t memory_limit) {
   const Bindings sizes =
       form == StepForm::kWholeText
@@ -204,8 +236,9 @@ ExportedStep import_step(const std::string& path, const Export& names, StepForm 
   step.graph = import_within(memory_limit, [&] {
     const onnx::Source source(path);
     auto model = std::make_shared<onnx::ModelProto>(source.parse());
+    take_cache_branch(model->graph);
     will_cache ? link_with_grouped_attention(*model) : link(*model);
-    if (for_adapter) spell_out_products(*model);
+    if (respell) respell(*model);
     pasts = StepSignature(model->graph, names, form).pasts;
     return import_linked(
         model,

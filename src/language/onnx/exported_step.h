@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "formats/onnx/import/table.h"
+#include "formats/onnx/wire/proto.h"
 #include "graph/graph.h"
 #include "language/network.h"
 
@@ -57,9 +59,16 @@ enum class StepForm : uint8_t {
   kWholeText,
 };
 
-/// Reads no large weight. Throws MustRunAsWritten if the file's sizes do not allow the form. `for_adapter`
-/// spells the fused products of a static quantisation out, so that their results are values of the graph.
-ExportedStep import_step(const std::string& path, const Export& names, StepForm form, bool for_adapter,
+/// Changes how the nodes of a linked model will be imported.
+using Respelling = void (*)(onnx::ModelProto& model);
+/// Each of `converters` takes the place of that of its name.
+void replace_converters(onnx::ModelProto& model, onnx::Converters converters);
+/// Spells the fused products of a static quantisation out, so that an adapter can reach their results.
+void spell_out_products(onnx::ModelProto& model);
+
+/// Reads no large weight. Throws MustRunAsWritten if the file's sizes do not allow the form. `respell` may be
+/// null.
+ExportedStep import_step(const std::string& path, const Export& names, StepForm form, Respelling respell,
                          int64_t memory_limit);
 
 }  // namespace ebb::language

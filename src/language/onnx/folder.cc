@@ -7,6 +7,7 @@
 #include "language/adapter/peft_folder.h"
 #include "language/model_folder.h"
 #include "language/onnx/as_written.h"
+#include "language/onnx/coded_weights.h"
 #include "language/onnx/in_place.h"
 #include "language/onnx/projections.h"
 #include "language/onnx/quantized.h"
@@ -52,9 +53,12 @@ Export genai_export(const std::string& folder) {
 std::string optimum_file(const std::string& folder) {
   for (const std::string place : {"", "onnx/"}) {
     std::set<std::string> names = files_in(folder + "/" + place);
-    if (names.contains("model.onnx")) return place + "model.onnx";
+    for (const char* usual : {"model.onnx", "decoder_model_merged.onnx"}) {
+      if (names.contains(usual)) return place + usual;
+    }
     std::erase_if(names, [](const std::string& name) {
-      return !name.starts_with("model") || !name.ends_with(".onnx");
+      return !(name.starts_with("model") || name.starts_with("decoder_model_merged")) ||
+             !name.ends_with(".onnx");
     });
     if (names.empty()) continue;
     require(names.size() == 1,
@@ -95,8 +99,8 @@ std::unique_ptr<Network> open_export(const std::string& folder, const Export& fo
                                      const LanguageOptions& options) try {
   const ScopedValue inference(modes(), Modes{.grad_enabled = false});
   const auto import_adapted = [&](StepForm form) {
-    ExportedStep step =
-        import_step(folder + "/" + found.file, found, form, !options.adapter.empty(), options.memory_limit);
+    const Respelling respell = options.adapter.empty() ? nullptr : spell_out_products;
+    ExportedStep step = import_step(folder + "/" + found.file, found, form, respell, options.memory_limit);
     if (options.adapter.empty()) return step;
     mark_projections(step, found.info.architecture);
     attach_adapter(step.graph, options.adapter);
@@ -114,6 +118,17 @@ std::unique_ptr<Network> open_export(const std::string& folder, const Export& fo
   rethrow_within(printable(found.file));
 }
 
+ExportedStep import_for_training(const std::string& folder, const Export& found, StepForm form) {
+  const Respelling respell = [](onnx::ModelProto& model) {
+    spell_out_products(model);
+    keep_weights_coded(model);
+  };
+  ExportedStep step = import_step(folder + "/" + found.file, found, form, respell, 0);
+  mark_projections(step, found.info.architecture);
+  unround_activations(step.graph);
+  return step;
+}
+
 }  // namespace
 
 std::unique_ptr<Network> open_onnx_folder(const std::string& folder, const LanguageOptions& options) {
@@ -121,27 +136,31 @@ std::unique_ptr<Network> open_onnx_folder(const std::string& folder, const Langu
   return found ? open_export(folder, *found, options) : nullptr;
 }
 
-std::optional<CachedStep> onnx_folder_step(const std::string& folder, const LanguageOptions& options,
-                                           NetworkInfo& info) {
+std::optional<CachedStep> onnx_folder_step(const std::string& folder, NetworkInfo& info) {
   const std::optional<Export> found = find_export(folder);
   if (!found) return {};
   const ScopedValue inference(modes(), Modes{.grad_enabled = false});
-  for (const StepForm form : {StepForm::kManySamples, StepForm::kOneSample, StepForm::kWholeText}) {
+  for (const StepForm form : {StepForm::kManySamples, StepForm::kOneSample}) {
     try {
-      ExportedStep step = import_step(folder + "/" + found->file, *found, form, true, options.memory_limit);
       info = found->info;
-      mark_projections(step, info.architecture);
-      unround_activations(step.graph);
-      if (form == StepForm::kWholeText) return whole_text_step(std::move(step));
-      CachedStep cached = cache_in_place(std::move(step), info.context, info);
+      CachedStep cached = cache_in_place(import_for_training(folder, *found, form), info.context, info);
       if (!cached.mixes_rows) return cached;
     } catch (const MustRunAsWritten&) {
       continue;
     }
   }
-  fail(
-      "its ONNX graph takes exactly one new token, and its attention has a bias or another form that cannot "
-      "be rewritten for more. To train it, export it with an open length");
+  info = found->info;
+  return whole_text_step(import_for_training(folder, *found, StepForm::kWholeText));
+}
+
+std::optional<ExportedStep> onnx_folder_token_step(const std::string& path, NetworkInfo& info) {
+  std::error_code unreadable;
+  const std::optional<Export> found =
+      std::filesystem::is_directory(path, unreadable) ? find_export(path) : std::nullopt;
+  if (!found) return {};
+  const ScopedValue inference(modes(), Modes{.grad_enabled = false});
+  info = found->info;
+  return import_for_training(path, *found, StepForm::kAsWritten);
 }
 
 }  // namespace ebb::language

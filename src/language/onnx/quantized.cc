@@ -1,7 +1,11 @@
 #include "language/onnx/quantized.h"
 
+#include <unordered_set>
+
+#include "core/check.h"
 #include "ebb/ops/creation.h"
 #include "ebb/ops/elementwise.h"
+#include "ebb/ops/indexing.h"
 #include "ebb/ops/movement.h"
 #include "ebb/ops/products.h"
 #include "ebb/ops/view.h"
@@ -11,6 +15,7 @@
 #include "ops/elementwise/binary.h"
 #include "ops/elementwise/bit_cast.h"
 #include "ops/elementwise/unary.h"
+#include "ops/indexing/indexing.h"
 #include "ops/movement/concat.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
@@ -55,7 +60,8 @@ Tensors integer_layer_in_blocks(const IntegerLayer& layer) {
   return {times_bytes(layer.x, swapped(layer.product->inputs[2]), layer.product->inputs[3], scale)};
 }
 
-/// For a product with a matrix that the graph converts from halves, or dequantises from bytes.
+/// For a product with a matrix that the graph converts from halves, or dequantises from bytes or
+/// from GGUF's blocks.
 Tensors converted_matrix_in_blocks(const Node& product) {
   const Tensor& x = product.inputs[0];
   Tensor matrix = product.inputs[1];
@@ -73,6 +79,14 @@ Tensors converted_matrix_in_blocks(const Node& product) {
     if (node) matrix = node->inputs[0];
     return node;
   };
+  const auto blocks_as_stored = [&]() -> Tensors {
+    const Node* const whole = produced_by(matrix, kReshape);
+    const Node* const source = whole ? produced_by(whole->inputs[0], kDequantizeBlocks) : nullptr;
+    if (!source || outputs_axis == -1) return {};
+    const auto& [type, depth, rounds] = source->attrs.as<BlockAttrs>();
+    if (depth != type.length() || matrix.size(1) % depth != 0) return {};
+    return {block_linear(x, reshape(source->inputs[0], {matrix.size(0), -1}), type, /*rounds_input=*/false)};
+  };
   bool is_by_output = true;
   const auto operand_of = [&](const Operator& op) {
     const Node* node = step_back(op);
@@ -80,7 +94,7 @@ Tensors converted_matrix_in_blocks(const Node& product) {
     return node ? node->inputs[1] : Tensor();
   };
   const Tensor scale = operand_of(kMul), zero = operand_of(kSub);
-  if (!is_by_output || !step_back(kCopy)) return {};
+  if (!is_by_output || !step_back(kCopy)) return scale || zero ? Tensors() : blocks_as_stored();
   const bool are_bytes = scale && kByteDTypes.contains(matrix.dtype());
   if (!are_bytes && (scale || zero || !is_half(matrix.dtype()))) return {};
 
@@ -90,7 +104,40 @@ Tensors converted_matrix_in_blocks(const Node& product) {
   return {block_linear(x, flatten(as_bytes(contiguous(rows)), 1), type, /*rounds_input=*/false)};
 }
 
+/// Looks rows up before the table is converted or dequantised, so that it can stay as it is stored.
+Tensor rows_as_stored(const Tensor& table, const Tensor& ids) {
+  const Node* const node = producer(table);
+  const bool converts = node && (node->is(kCopy) || node->is(kSub) || node->is(kMul)) &&
+                        node->inputs[0].shape() == table.shape();
+  if (!converts) return index_select(table, 0, ids);
+  Tensors in = node->inputs;
+  for (Tensor& x : in) {
+    if (x.rank() == 2 && x.extent(0) == table.extent(0)) x = rows_as_stored(x, ids);
+  }
+  return apply(*node->op, in, node->attrs);
+}
+
+bool reads_converted_table(const Node& node) {
+  if (!node.is(kIndexSelect) || node.constant || axis_of(node.attrs) != 0 || node.inputs[1].rank() == 0)
+    return false;
+  Tensor table = node.inputs[0];
+  if (!is_constant(table) || table.rank() != 2) return false;
+  for (const Operator* op : {&kMul, &kSub}) table = produced_by(table, *op) ? argument_of(table, *op) : table;
+  const Tensor stored = argument_of(table, kCopy);
+  return stored && item_size(stored.dtype()) < item_size(table.dtype());
+}
+
 // Activations.
+
+/// The convolution of the unrounded integers `x`, for a node of kByteConvolution.
+Tensor unrounded_convolution(const Node& node, const Tensor& x) {
+  const auto centred = [](const Tensor& codes, const Tensor& zero) {
+    const Tensor real = to(codes, DType::kFloat32);
+    return zero ? real - reshape(to(zero, DType::kFloat32), Shape(real.rank(), 1).with(0, -1)) : real;
+  };
+  const Tensors& in = node.inputs;
+  return apply(kConvolution, {centred(x, in[1]), centred(in[2], in[3]), Tensor()}, node.attrs);
+}
 
 /// What integers would be if they had not been rounded. Undefined unless they are quantised activations. A
 /// dynamic quantisation counts as having the scale 1 and the zero point 0.
@@ -99,11 +146,13 @@ Tensor before_rounding(const Tensor& integers, bool saturates) {
   if (!node || node->constant || node->inputs.empty()) return {};
   const Tensor& x = node->inputs[0];
   if (node->is(kQuantizeDynamically)) return value_of(integers)->index == 0 ? x : Tensor();
-  // The cache is concatenated as bytes, and the importer adds up a long integer product in pieces.
+  // The cache is concatenated as bytes, and the importer adds up a long integer product in pieces, and
+  // adds a convolution's bias to its int32 sums.
   if (node->is(kConcat) || node->is(kAdd)) {
     Tensors parts;
     for (const Tensor& part : node->inputs) {
-      const Tensor real = before_rounding(part, saturates);
+      const Tensor real =
+          is_constant(part) && item_size(part.dtype()) == 4 ? part : before_rounding(part, saturates);
       if (!real) return {};
       parts.push_back(to(real, DType::kFloat32));
     }
@@ -111,18 +160,19 @@ Tensor before_rounding(const Tensor& integers, bool saturates) {
   }
   if (is_integer(x.dtype())) {
     const bool is_view = node->op->view && node->inputs.size() == 1 && node->outputs.size() == 1;
-    if (!is_view && !node->is(kCopy) && !node->is(kIntegerMatmul)) return {};
+    if (!is_view && !node->is(kCopy) && !node->is(kIntegerMatmul) && !node->is(kByteConvolution)) return {};
     Tensor real = before_rounding(x, saturates);
     if (!real || node->is(kCopy)) return real;
     if (is_view) return apply(*node->op, {real}, node->attrs);
+    if (node->is(kByteConvolution)) return unrounded_convolution(*node, real);
     const auto less = [](const Tensor& codes, const Tensor& zero) {
       return zero ? codes - to(zero, DType::kFloat32) : codes;
     };
     return matmul(less(real, node->inputs[1]), less(to(node->inputs[2], DType::kFloat32), node->inputs[3]));
   }
   if (!node->is(kCopy)) return {};
-  // The importer multiplies two activations' bytes as floats.
-  if (produced_by(x, kMatmul)) return x;
+  // Where there is no integer kernel, the importer multiplies bytes as floats.
+  if (produced_by(x, kMatmul) || produced_by(x, kConvolution)) return x;
   const Node* const range = produced_by(x, kClamp);
   if (!range) return {};
   const Node* const shift = produced_by(range->inputs[0], kAdd);
@@ -156,6 +206,24 @@ void drop_rounding(Graph& graph) {
                                         : Tensor();
     return real ? Tensors{to(real, node.outputs[0].dtype())} : Tensors();
   });
+}
+
+/// A rounding that is left would cut the layers before it off from the loss. An index, such as an expert's,
+/// rightly has no gradient.
+void require_no_rounding(const Graph& graph) {
+  std::unordered_set<const Value*> adapted;
+  for (const auto& node : graph.nodes) {
+    const auto* const projection = node->attrs.find<Projection>();
+    const auto is_adapted = [&](const Tensor& x) { return adapted.contains(value_of(x)); };
+    const bool is_layer = projection && projection->kind == Projection::kLayer;
+    if (!is_layer && std::ranges::none_of(node->inputs, is_adapted)) continue;
+    for (const Tensor& x : node->outputs) {
+      if (is_floating(x.dtype())) adapted.insert(value_of(x));
+      require(!is_integer(x.dtype()) || item_size(x.dtype()) > 2 || value_of(x)->uses == 0,
+              "{} rounds activations to integers, which have no gradient; train the float export instead",
+              describe(*node));
+    }
+  }
 }
 
 }  // namespace
@@ -197,9 +265,11 @@ void unround_activations(Graph& graph) {
   rewrite(graph, [](const Node& node) {
     if (const std::optional<IntegerLayer> layer = IntegerLayer::ending_at(node))
       return integer_layer_in_blocks(*layer);
+    if (reads_converted_table(node)) return Tensors{rows_as_stored(node.inputs[0], node.inputs[1])};
     return node.is(kMatmul) ? converted_matrix_in_blocks(node) : Tensors();
   });
   drop_rounding(graph);
+  require_no_rounding(graph);
 }
 
 }  // namespace ebb::language

@@ -92,11 +92,7 @@ class LossTracer {
       return {packed_attention(in[kQuery], in[kKey], in[kValue], select(in[kPlaces], 1, 1), in[kCos],
                                in[kSin], node.attrs.as<CachedAttentionAttrs>())};
     }
-    const Tensors out = apply_all(*node.op, in, node.attrs);
-    const bool is_reached = std::ranges::any_of(in, [](const Tensor& x) { return x && x.requires_grad(); });
-    require(!is_reached || !is_integer(out[0].dtype()),
-            "it rounds activations to integers, which have no gradient; train the float export instead");
-    return out;
+    return apply_all(*node.op, in, node.attrs);
   }
 
   Tensor adapt(const Tensor& y, const Tensor& x, const Projection& projection) {

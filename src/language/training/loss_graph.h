@@ -1,14 +1,8 @@
 #pragma once
 
-#include <functional>
-
-#include "language/adapter/peft_folder.h"
+#include "language/training/passes.h"
 
 namespace ebb::language {
-
-/// Takes the gradient of a parameter, whose memory is used again after the call. Part i of an adapter has the
-/// parameters 2i and 2i + 1, which are its A and its B.
-using ReceiveGradient = std::function<void(size_t parameter, const Tensor& gradient)>;
 
 /// Turns the graph of a CachedStep, with its projections marked, into that of a training pass over packed
 /// texts.

@@ -3,6 +3,7 @@
 #include "core/check.h"
 #include "core/threads/parallel.h"
 #include "core/units.h"
+#include "ebb/system.h"
 #include "language/model_folder.h"
 #include "runtime/plan/footprint.h"
 #include "train/checkpoint.h"
@@ -78,22 +79,23 @@ ChatTask::ChatTask(const Settings& settings, Chats chats)
 }
 
 void ChatTask::plan_budget() {
+  const language::Passes& passes = model_.passes();
   int64_t adapter = 0;
   for (const auto& [name, x] : model_.parameters()) adapter += x.nbytes();
   // One batch is read while another is used.
-  budget_ = {.weights = model_.weights().bytes() + on_heap(adapter),
+  budget_ = {.weights = passes.weights().bytes() + on_heap(adapter),
              .optimizer = on_heap(updater_.state_bytes()),
              .gradients = on_heap(updater_.gradient_bytes()),
              .data = on_heap(2 * model_.batch_bytes(pass_rows_)),
-             .program = process_bytes(model_.graph(), thread_count() + 1) + mpi_bytes(settings_) +
-                        kPlannedNodeBytes * std::ssize(model_.graph().nodes)};
+             .program = process_bytes(passes.graph(), thread_count() + 1) + mpi_bytes(settings_) +
+                        kPlannedNodeBytes * std::ssize(passes.graph().nodes)};
   const int64_t room = settings_.memory > 0 ? settings_.memory - budget_.total() : kUsualArena;
-  const int64_t ample = model_.ample_arena(pass_rows_);
+  const int64_t ample = passes.ample_bytes(pass_rows_);
   budget_.activations =
-      ample <= room ? ample : std::max(room, std::min(ample, model_.least_arena(pass_rows_)));
+      ample <= room ? ample : std::max(room, std::min(ample, passes.least_bytes(pass_rows_)));
   // What loading needs is freed before the arena and the optimiser's state are taken.
   const int64_t later = budget_.activations + budget_.optimizer + budget_.gradients;
-  budget_.weights += std::max<int64_t>(model_.weights().loading_bytes() - later, 0);
+  budget_.weights += std::max<int64_t>(passes.weights().loading_bytes() - later, 0);
   budget_.program += std::max<int64_t>(chats_.tokenizing_bytes - budget_.total(), 0);
 }
 
@@ -107,8 +109,19 @@ void ChatTask::require_fit() const {
        format_bytes(static_cast<double>(settings_.memory)), mebibytes(budget_.total()));
 }
 
+void ChatTask::load_weights() {
+  const auto most = [&] {
+    return settings_.memory > 0 ? budget_.activations + settings_.memory - budget_.total() : 0;
+  };
+  while (!model_.load(budget_.activations, most())) {
+    release_memory();
+    plan_budget();
+    require_fit();
+  }
+}
+
 std::pair<CostReport, int64_t> ChatTask::cost() {
-  const Plan plan = model_.plan_within(budget_.activations, pass_rows_, pass_rows_);
+  const Plan plan = model_.passes().outline(budget_.activations, pass_rows_);
   return cost_of_plan(plan, budget_);
 }
 
@@ -157,8 +170,8 @@ Tensors ChatTask::read(Split split, IntList rows, double weight) const {
 }
 
 Tensor ChatTask::train_on(TensorList batch) {
-  return model_.train_on(batch,
-                         [&](size_t index, const Tensor& gradient) { updater_.receive(index, gradient); });
+  return model_.passes().train_on(
+      batch, [&](size_t index, const Tensor& gradient) { updater_.receive(index, gradient); });
 }
 
 }  // namespace ebb::train

@@ -25,14 +25,14 @@ class ChatTask final : public Task {
   const Budget& budget() const { return budget_; }
   const language::LoraModel& model() const { return model_; }
   /// The most tokens that go through the model together.
-  int64_t pass_rows() const { return pass_rows_; }
+  int64_t pass_rows() const { return model_.steps() ? 1 : pass_rows_; }
   /// The cost of so many, if all are labels, and how many of its flops are recomputation.
   std::pair<CostReport, int64_t> cost();
 
   void require_fit() const override;
   onnx::PlannedCopy plan_output() override;
   Metadata open() override;
-  void load_weights() override { model_.load(budget_.activations); }
+  void load_weights() override;
 
   bool writes_folder() const override { return true; }
   std::vector<std::string> inputs() const override { return {}; }  // All are read before the first step.
@@ -46,7 +46,7 @@ class ChatTask final : public Task {
 
   Tensors read(Split split, IntList rows, double weight) const override;
   Tensor train_on(TensorList batch) override;
-  Tensor score(TensorList batch) override { return model_.score(batch); }
+  Tensor score(TensorList batch) override { return model_.passes().score(batch); }
 
  private:
   const ExampleFile& examples(Split split) const {

@@ -1,3 +1,5 @@
+#include "formats/onnx/import/operators/block_weights.h"
+
 #include <bit>
 
 #include "ebb/ops/products.h"
@@ -23,14 +25,6 @@ Items import_dequantize_packed(const Context& node) {
   const Tensor blocks = unflatten(node.input(0, 1), 0, {shape.numel() / type.length(), type.bytes()});
   return to(reshape(dequantize_blocks(blocks, type, type.length()), shape),
             node.dtype("output_dtype", DType::kFloat32));
-}
-
-/// The codes in each byte of the last axis, lowest first.
-Tensor unpacked_codes(const Tensor& bytes, int64_t bits) {
-  require(bytes.dtype() == DType::kUInt8, "expected packed bytes, found {}", bytes.dtype());
-  if (bits == 8) return bytes;
-  const Tensor shifted = bitwise_right_shift(unsqueeze(bytes, -1), arange(0, 8, bits, DType::kUInt8));
-  return flatten(bitwise_and(shifted, (1 << bits) - 1), -2);
 }
 
 /// A matrix [rows, depth] as ONNX Runtime quantises it, with codes, scales and zero points apart.
@@ -126,10 +120,7 @@ Items import_mat_mul_bnb4(const Context& node) {
           "{} weights in blocks of {} take {} bytes and {} scales; found {} and {}", shape, block_length,
           ceil_div(shape.numel(), Dim(2)), blocks, to_string(type_of(bytes)), largest.shape());
 
-  std::vector<float> pairs;
-  for (int byte = 0; byte < 256; ++byte)
-    pairs.insert(pairs.end(), {kBnb4Levels[format][byte >> 4], kBnb4Levels[format][byte & 15]});
-  const Tensor levels = flatten(index_select(Tensor::of(pairs, {256, 2}), 0, to(bytes, DType::kInt32)));
+  const Tensor levels = flatten(index_select(bnb4_levels(format), 0, to(bytes, DType::kInt32)));
   const Dim missing = blocks * block_length - levels.extent(0);
   const Tensor by_block = reshape(missing == 0 ? levels : pad(levels, {0, missing}), {blocks, block_length});
   const Tensor weights =
@@ -210,6 +201,20 @@ constexpr Converter kBlockWeightConverters[] = {
 };
 
 }  // namespace
+
+Tensor unpacked_codes(const Tensor& bytes, int64_t bits) {
+  require(bytes.dtype() == DType::kUInt8, "expected packed bytes, found {}", bytes.dtype());
+  if (bits == 8) return bytes;
+  const Tensor shifted = bitwise_right_shift(unsqueeze(bytes, -1), arange(0, 8, bits, DType::kUInt8));
+  return flatten(bitwise_and(shifted, (1 << bits) - 1), -2);
+}
+
+Tensor bnb4_levels(int64_t format) {
+  std::vector<float> pairs;
+  for (int byte = 0; byte < 256; ++byte)
+    pairs.insert(pairs.end(), {kBnb4Levels[format][byte >> 4], kBnb4Levels[format][byte & 15]});
+  return Tensor::of(pairs, {256, 2});
+}
 
 Converters block_weight_converters() { return kBlockWeightConverters; }
 
