@@ -28,8 +28,9 @@ COLOURS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 class Encoder(nn.Module):
     """One layer of BERT. With `classes`, it is a classifier of its first token."""
 
-    def __init__(self, classes=0, masking="sum"):
+    def __init__(self, classes=0, masking="sum", dropout=None):
         super().__init__()
+        self.dropout = dropout
         self.words = nn.Embedding(len(VOCABULARY), WIDTH)
         self.position_embeddings = nn.Embedding(POSITIONS, WIDTH)
         self.segments = nn.Embedding(2, WIDTH)
@@ -39,9 +40,13 @@ class Encoder(nn.Module):
         self.classifier = nn.Linear(WIDTH, classes) if classes else None
         self.masking, self.distances = masking, nn.Embedding(8, 2) if masking == "learnt bias" else None
 
+    def dropped(self, x, place):
+        return nn.functional.dropout(x, 1e-9) if place == self.dropout else x
+
     def forward(self, ids, mask, segments):
         rows, length = ids.shape
         x = self.words(ids) + 0.2 * self.position_embeddings(torch.arange(length)) + self.segments(segments)
+        x = self.dropped(x, "embeddings")
         q, k, v = self.qkv(x).reshape(rows, length, 3, 2, WIDTH // 2).permute(2, 0, 3, 1, 4)
         scores = q @ k.transpose(2, 3) * 0.35
         if self.distances:
@@ -51,7 +56,7 @@ class Encoder(nn.Module):
             scores = scores.masked_fill(mask[:, None, None] == 0, -1e30)
         else:
             scores = scores + (1 - mask[:, None, None].float()) * -1e30
-        x = x + (scores.softmax(-1) @ v).transpose(1, 2).reshape(rows, length, WIDTH)
+        x = x + (self.dropped(scores.softmax(-1), "scores") @ v).transpose(1, 2).reshape(rows, length, WIDTH)
         x = self.norm(x + self.down(nn.functional.gelu(self.up(x))))
         return self.classifier(x[:, 0]) if self.classifier else x
 

@@ -228,17 +228,17 @@ void TunedModel::shrink_table(const onnx::Entry& entry, const std::vector<int64_
   }
 }
 
-bool TunedModel::skip_padding() {
+TunedModel::Packed TunedModel::skip_padding() {
   const NoGrad no_grad;
-  bool skips = false;
+  size_t packed = 0;
   for (Graph* graph : graphs()) {
     const Dim tokens = Tracer::new_symbol();
     const Tensor spans = Tracer(*graph).add_input("spans", {DType::kInt64, {Tracer::new_symbol(), 3}});
     Tracer(*graph).add_input("tokens", {DType::kInt64, {tokens, 0}});
-    skips |= pack_given_spans(*graph, {inputs().size(), spans, tokens});
+    packed += pack_given_spans(*graph, {inputs().size(), spans, tokens}) ? 1 : 0;
   }
-  for (Graph* graph : graphs()) graph->inputs.resize(graph->inputs.size() - (skips ? 0 : 2));
-  return skips;
+  for (Graph* graph : graphs()) graph->inputs.resize(graph->inputs.size() - (packed > 0 ? 0 : 2));
+  return packed == 0 ? Packed::kNone : packed < graphs().size() ? Packed::kSome : Packed::kAll;
 }
 
 onnx::Encoding TunedModel::whole_table(const onnx::Entry& entry) const {

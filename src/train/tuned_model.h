@@ -25,10 +25,13 @@ class TunedModel : public nn::OnnxModule {
   /// indexes then take no memory and no time, and are written as they were.
   void keep_rows(size_t input, const std::vector<int64_t>& ids);
 
-  /// Has the layers leave padding out, if the graph allows that, and returns whether it does. `compute` then
-  /// takes two added inputs: the GivenSpans, and an int64 [tokens, 0] whose size counts the tokens in them.
-  /// No other rewrite may follow.
-  bool skip_padding();
+  /// Which graphs leave padding out. Dropout inside attention keeps only that for training from doing so.
+  enum class Packed : uint8_t { kNone, kSome, kAll };
+
+  /// Has the layers leave padding out, where the graph allows that. Unless none does, `compute` then takes
+  /// two added inputs: the GivenSpans, and an int64 [tokens, 0] whose size counts the tokens in them. No
+  /// other rewrite may follow.
+  Packed skip_padding();
 
   onnx::PlannedCopy plan_output(const std::string& path) const;
 

@@ -161,6 +161,13 @@ def test_deberta_is_packed_and_matches_pytorch(cli, train, tmp_path):
     assert "span_attention" in cli("cost", "model", "--train", "--data", "data.csv", cwd=tmp_path).stdout
 
 
+def calls_for_texts(cli, folder, *words):
+    """The costs of the calls in the largest part of a batch, whose texts have so many words."""
+    write_table(folder / "data.csv", zip(("late " * n for n in words), NAMES, strict=False))
+    flags = ["--data", "data.csv", "--train", "--json", "--hold-out", 0]
+    return json.loads(cli("cost", "model", *flags, cwd=folder).stdout)["nodes"]
+
+
 @pytest.mark.parametrize(
     "form",
     [{}, {"classes": 5, "masking": "fill"}, {"masking": "learnt bias"}, {"axes": (), "length": 64}],
@@ -168,14 +175,64 @@ def test_deberta_is_packed_and_matches_pytorch(cli, train, tmp_path):
 )
 def test_padding_is_not_computed(cli, tmp_path, form):
     write_encoder(tmp_path / "model", **form)
+    nodes = calls_for_texts(cli, tmp_path, 3, 10)
+    assert (
+        max(node["macs"] for node in nodes if node["name"].startswith("/qkv/"))
+        == (5 + 12) * WIDTH * 3 * WIDTH
+    )
 
-    def work_of_a_layer(*words):
-        write_table(tmp_path / "data.csv", zip(("late " * n for n in words), NAMES, strict=False))
-        flags = ["--data", "data.csv", "--train", "--json", "--hold-out", 0]
-        nodes = json.loads(cli("cost", "model", *flags, cwd=tmp_path).stdout)["nodes"]
-        return max(node["macs"] for node in nodes if node["name"].startswith("/qkv/"))
 
-    assert work_of_a_layer(3, 10) == (5 + 12) * WIDTH * 3 * WIDTH
+@pytest.mark.parametrize("place", ["scores", "embeddings"])
+def test_dropout_brings_no_padding_back(cli, train, tmp_path, place):
+    """It drops too little to matter. Among the scores it prevents packing."""
+    torch.manual_seed(0)
+    network = write_encoder(tmp_path / "model", network=stock_models.Encoder(dropout=place))
+    write_table(tmp_path / "data.csv", ROWS)
+    train(*DESCENT)
+    expected = descend(network, network.parameters(), feeds_for(TEXTS), 3, classify)
+    assert_close(first_output(tmp_path / "out.onnx", feeds_for(TEXTS)), expected)
+    nodes = calls_for_texts(cli, tmp_path, 7, 11, 11)
+    assert "random" in {node["op"] for node in nodes}
+    tokens = max(node["macs"] for node in nodes if node["name"].startswith("/qkv/")) / (3 * WIDTH * WIDTH)
+    assert tokens == {"scores": 13 + 13, "embeddings": 9 + 13 + 13}[place]
+    assert 3 * 13 * WIDTH * 4 not in {node["bytes_written"] for node in nodes}
+
+
+def test_dropout_at_a_fixed_length_is_scored_without_it(train, tmp_path):
+    torch.manual_seed(0)
+    write_encoder(tmp_path / "model", axes=(0,), length=16, network=stock_models.Encoder(dropout="scores"))
+    write_table(tmp_path / "data.csv", ROWS[:20])
+    done = train(*DESCENT[:-2], "--validation", "data.csv", "--json")
+    logits = torch.from_numpy(first_output(tmp_path / "out.onnx", feeds_for(TEXTS[:20], 16)))
+    expected = functional.cross_entropy(logits, CLASSES[:20]).item()
+    assert events(done, "validation")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
+
+
+class MeanOfTokens(stock_models.Encoder):
+    """It pools as sentence-transformers does."""
+
+    def forward(self, ids, mask, segments):
+        x = super().forward(ids, mask, segments)
+        weights = mask[..., None].expand(x.shape).float()
+        return (x * weights).sum(1) / mask.sum(1, keepdim=True)
+
+
+def test_a_models_own_pooling_matches_pytorch(train, tmp_path):
+    torch.manual_seed(0)
+    network = write_encoder(tmp_path / "model", network=MeanOfTokens())
+    write_table(tmp_path / "data.csv", ROWS)
+    train(*DESCENT)
+    expected = descend(network, network.parameters(), feeds_for(TEXTS), 3, classify)
+    assert_close(first_output(tmp_path / "out.onnx", feeds_for(TEXTS)), expected)
+
+
+@pytest.mark.parametrize(
+    "form", [{}, {"classes": 5}, {"network": MeanOfTokens()}], ids=["mean", "first", "own"]
+)
+def test_padding_is_neither_embedded_nor_pooled(cli, tmp_path, form):
+    write_encoder(tmp_path / "model", **form)
+    sizes = {node["bytes_written"] for node in calls_for_texts(cli, tmp_path, 3, 9, 21)}
+    assert (5 + 11 + 23) * WIDTH * 4 in sizes and 3 * 23 * WIDTH * 4 not in sizes
 
 
 def test_adapters_match_pytorch_and_are_merged(train, network, tmp_path):

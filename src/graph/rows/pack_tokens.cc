@@ -16,6 +16,7 @@
 #include "graph/rows/passes.h"
 #include "graph/rows/region.h"
 #include "graph/rows/tokens.h"
+#include "graph/rows/unpad_ends.h"
 #include "ops/elementwise/binary.h"
 #include "ops/indexing/indexing.h"
 #include "ops/movement/copy.h"
@@ -361,7 +362,9 @@ bool pack_given_spans(Graph& graph, const GivenSpans& given) {
   part_heads(graph);
   fuse_attention(graph);
   simplify_views(graph);
-  return pack_if_masked(graph, false, &given);
+  const bool is_packed = pack_if_masked(graph, false, &given);
+  unpad_ends(graph);
+  return is_packed;
 }
 
 }  // namespace ebb

@@ -23,7 +23,7 @@ constexpr int64_t kMostTokens = 1024;
 constexpr int64_t kMostPixels = 8 * 224 * 224;
 // Each part reads all the weights and adds up all their gradients, which takes as long as so many tokens.
 constexpr int64_t kTokensPerPart = 48;
-// Padding that the layers skip is still embedded and pooled. So a part's padded size is limited too.
+// Padding that the layers skip still has a place in masks and biases. So a part's padded size is limited too.
 constexpr int64_t kMostPaddedTokens = 2 * kMostTokens;
 // The tokens of such padding that take as long as one token that is computed.
 constexpr int64_t kPaddingPerToken = 16;
@@ -122,9 +122,7 @@ class HeadTask : public OnnxTask {
 class TextTask final : public HeadTask {
  public:
   TextTask(const Settings& settings, const Prepared& prepared, std::unique_ptr<HeadedFile> file)
-      : HeadTask(settings, prepared, std::move(file)),
-        feed_(std::get<TextFeed>(prepared.feed)),
-        can_pad_(!prepared.head.mask.empty()) {
+      : HeadTask(settings, prepared, std::move(file)), feed_(std::get<TextFeed>(prepared.feed)) {
     std::set<int64_t> ids{feed_.padding_id};
     open_records(prepared, sizeof(Token), [&](std::span<const std::byte> items) {
       for (const Token& token : tokens_in(items)) ids.insert(token.id);
@@ -138,8 +136,15 @@ class TextTask final : public HeadTask {
     set_objective(std::vector(
         feed_.roles.size(), Type{DType::kInt64, {fixed_length_ ? *fixed_length_ : Objective::any_length()}}));
     // Only the CPU has attention over packed texts.
-    skips_padding_ = can_pad_ && settings.device == Device::kCpu && model_.skip_padding();
-    if (skips_padding_) objective_->take_spans();
+    const bool has_mask = !prepared.head.mask.empty(), is_on_cpu = settings.device == Device::kCpu;
+    using Packed = TunedModel::Packed;
+    const Packed packed = has_mask && is_on_cpu ? model_.skip_padding() : Packed::kNone;
+    takes_spans_ = packed != Packed::kNone;
+    skips_padding_ = packed == Packed::kAll;
+    // Small parts would leave a GPU idle, and fixed sizes would fill them up with more padding.
+    mixes_lengths_ =
+        has_mask && (skips_padding_ || !is_on_cpu || fixed_length_ || objective_->fixed_rows() > 1);
+    if (takes_spans_) objective_->take_spans();
     if (are_alike()) {
       workload_.most_rows = std::max<int64_t>(1, kMostTokens / *fixed_length_);
     } else {
@@ -173,7 +178,7 @@ class TextTask final : public HeadTask {
         const BatchSize size = size_of(end - start, lengths[end - 1], in_texts += lengths[start]);
         const bool is_large = size.tokens > kMostTokens || padded(size) > kMostPaddedTokens;
         if (is_large && start < end - 1 && !objective_->fixed_rows()) break;
-        if (!can_pad_ && lengths[start] != lengths[end - 1]) break;
+        if (!mixes_lengths_ && lengths[start] != lengths[end - 1]) break;
         const int64_t work = size.tokens + (padded(size) - size.tokens) / kPaddingPerToken;
         if (const int64_t cost = costs[start] + kTokensPerPart + work; cost < costs[end]) {
           costs[end] = cost;
@@ -191,7 +196,7 @@ class TextTask final : public HeadTask {
     const BatchSize size = size_of(split, rows);
     const int64_t length = size.length;
     Tensors batch = new_batch(size, weight);
-    if (skips_padding_) write_spans(split, rows, batch[feed_.roles.size()]);
+    if (takes_spans_) write_spans(split, rows, length, batch[feed_.roles.size()]);
     read_rows(split, rows, batch, [&](int64_t row, std::span<const std::byte> items) {
       const std::span<const Token> tokens = tokens_in(items);
       std::vector<int64_t> values(length);
@@ -220,8 +225,8 @@ class TextTask final : public HeadTask {
     return role == TextFeed::kIds ? tokens[position].id : tokens[position].segment;
   }
 
-  /// Whether every text takes the same work.
-  bool are_alike() const { return fixed_length_ && !skips_padding_; }
+  /// Whether all batches of so many texts have the same sizes.
+  bool are_alike() const { return fixed_length_ && !takes_spans_; }
 
   int64_t padded(BatchSize size) const { return objective_->fixed_rows().value_or(size.rows) * size.length; }
 
@@ -238,10 +243,13 @@ class TextTask final : public HeadTask {
     return size_of(std::ssize(rows), records(split).length(rows.back()), in_texts);
   }
 
-  void write_spans(Split split, IntList rows, const Tensor& destination) const {
+  /// Unless padding is skipped, each span is a whole row of the batch.
+  void write_spans(Split split, IntList rows, int64_t length, const Tensor& destination) const {
     auto* const spans = reinterpret_cast<TokenSpan*>(destination.bytes());
-    for (int64_t i = 0, next = 0; i < destination.size(0); next += spans[i++].size())
-      spans[i] = {0, i < std::ssize(rows) ? records(split).length(rows[i]) : 1, next};
+    for (int64_t i = 0, next = 0; i < destination.size(0); next += spans[i++].size()) {
+      const int64_t own = i < std::ssize(rows) ? records(split).length(rows[i]) : 1;
+      spans[i] = {0, skips_padding_ ? own : length, next};
+    }
   }
 
   /// Of all the parts of a split, which are the same in every epoch: the one that computes the most tokens,
@@ -272,8 +280,9 @@ class TextTask final : public HeadTask {
   }
 
   const TextFeed feed_;
-  const bool can_pad_;
+  bool takes_spans_ = false;
   bool skips_padding_ = false;
+  bool mixes_lengths_ = false;  ///< Otherwise each part has texts of one length, and so no padding.
   std::optional<int64_t> fixed_length_;
   int64_t group_rows_ = 1;
 };
