@@ -17,6 +17,9 @@
 namespace ebb {
 namespace {
 
+/// Indices that are no distances, such as words, may span the whole table. So a large one is left alone.
+constexpr int64_t kMostDistances = 1024;
+
 /// x with its last two axes exchanged, by undoing a transposition where there is one.
 Tensor rows_of(const Tensor& columns) {
   const Node* node = produced_by(columns, kPermute);
@@ -45,6 +48,7 @@ Tensor gather_after_product(const Node& gather) {
   const Shape& shape = gather.outputs[0].shape();
   const int64_t last = shape.rank() - 1;
   if (!can_gather_from(product) || gather.attrs.as<AxisAttrs>().axis != last ||
+      lowest(gather.inputs[0].extent(last)) > kMostDistances ||
       shape.without(last) != gather.inputs[0].shape().without(last))
     return {};
   Tensor queries = all_queries(*product), table = rows_of(product->inputs[1]), index = gather.inputs[1];
@@ -69,8 +73,6 @@ Tensor product_after_lookup(const Node& product) {
   if (!lookup || !can_gather_from(&product) || turn->attrs.as<PermuteAttrs>().order != Ints{0, 2, 1})
     return {};
   const Tensor &queries = product.inputs[0], &table = lookup->inputs[0], &index = lookup->inputs[1];
-  // Indices that are no distances may span the whole table, so a large one is left alone.
-  constexpr int64_t kMostDistances = 1024;
   // For few keys, a lookup that loading makes is small enough to stay in the cache.
   constexpr int64_t kLeastConstantKeys = 64;
   if (lookup->constant && highest(product.outputs[0].extent(-1)) < kLeastConstantKeys) return {};
@@ -175,11 +177,11 @@ Tensor replacement_for(const Node& node) {
 void fuse_relative_positions(Graph& graph) {
   rewrite(graph, [](const Node& node) {
     try {
-      if (const Tensor result = replacement_for(node)) return Tensors{result};
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a size divides by zero or overflows. A run
-                              // reports it.
+      const Tensor result = replacement_for(node);
+      return result ? Tensors{result} : Tensors();
+    } catch (const Error&) {
+      return Tensors();  // A size divides by zero or overflows, which is for a run to report.
     }
-    return Tensors();
   });
 }
 

@@ -173,3 +173,9 @@ def test_any_index_is_right(leading, dtype):
     index.flat[50] = 40
     with pytest.raises(ebb.Error, match=r"index 40 at position .*7, ?1\] is out of range"):
         model.run(feeds)
+
+
+def test_a_product_with_a_vocabulary_stays_packed():
+    g, feeds = GraphBuilder(), {"q": noise(5, DEPTH), "words": RANDOM.integers(3000, size=(5, 1))}
+    model = g.checked(feeds, g.GatherElements(g.MatMul("q", noise(DEPTH, 3000)), "words", axis=1))
+    assert kernels_of(model, feeds) == ["fused_linear", "gather"]
