@@ -177,7 +177,10 @@ class RandomGraph:
         distances, reach, kept = 2 * length - 1, self.pick(range(length)), [0] * len(leading)
         table = self.weight([2 * reach + 1, depth], depth)
         table = self.node("Pad", table, self.ints([length - 1 - reach, 0] * 2))
-        y = self.exposed(self.node("MatMul", x, self.node("Transpose", table)), [*leading, length, distances])
+        columns = self.node("Transpose", table)
+        if leading and self.chance(0.7):
+            columns = self.node("Unsqueeze", columns, self.ints([0]))
+        y = self.exposed(self.node("MatMul", x, columns), [*leading, length, distances])
         square = [*leading, length, length]
         if self.chance(0.4):
             index = self.ints(self.random.integers(-distances, distances, square))

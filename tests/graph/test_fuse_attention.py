@@ -95,12 +95,13 @@ def old_swin(g):
     return g.attend(g.Reshape(g.Add(windows, g.Unsqueeze("padding", [0])), [B, H, L, S]))
 
 
-def scaled_after_masks(g, factor=0.25):
-    return g.attend(g.Add(g.Mul(g.Where("keep", g.Add(g.scores(), "bias"), -7.0), factor), "padding"))
+def conformer(g):
+    positions = g.Slice(g.scores(g.Concat("v", "k", axis=2)), [3], [S + 3], [3])
+    return g.attend(g.Where("keep", g.Div(g.Add(g.scores(), positions), 3.0), -1e4))
 
 
-def negated_after_masks(g):
-    return scaled_after_masks(g, -0.25)
+def scaled_after_mask(g):
+    return g.attend(g.Mul(g.Add(g.scores(), "padding"), 0.3))
 
 
 def reshaped_across_rows(g):
@@ -167,8 +168,8 @@ def test_spellings_fuse(spelling):
     assert not {"matmul", "softmax", "mul", "div"} & set(operators)
 
 
-def test_a_scale_after_the_masks_moves_to_them():
-    operators = operators_of(scaled_after_masks)
+def test_a_scale_after_a_sum_of_products_moves_to_both():
+    operators = operators_of(conformer)
     assert "attention" in operators
     assert "softmax" not in operators
 
@@ -188,14 +189,14 @@ def test_reshapes_that_would_copy_are_removed(spelling):
         divided_into_a_scalar,
         another_replacement,
         reshaped_across_rows,
-        negated_after_masks,
+        scaled_after_mask,
     ],
 )
 def test_near_misses_stay(spelling):
     assert "attention" not in operators_of(spelling)
 
 
-@pytest.mark.parametrize("spelling", [old_bert, masked_fill, torchscript, deberta, scaled_after_masks])
+@pytest.mark.parametrize("spelling", [old_bert, masked_fill, torchscript, deberta, conformer])
 @pytest.mark.parametrize("operand", ["q", "k", "v", "bias"])
 @pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
 def test_special_values_spread_as_in_the_plain_graph(spelling, operand, special):

@@ -80,12 +80,13 @@ class Picks {
 
 struct GatheringScratch {
   explicit GatheringScratch(const Call& call)
-      : picks(layout.add<int32_t>(kQueriesInBlock * call.out[0].size(-1))),
-        products(layout.add<float>(kQueriesInBlock * call.in[1].size(-2))),
+      : queries(std::min(kQueriesInBlock, call.out[0].size(-2))),
+        picks(layout.add<int32_t>(queries * call.out[0].size(-1))),
+        products(layout.add<float>(queries * call.in[1].size(-2))),
         panel(layout.add<float>(call.in[0].size(-1) * kernels::panel_width())) {}
 
   kernels::ScratchLayout layout;
-  int64_t picks, products, panel;
+  int64_t queries, picks, products, panel;
 };
 
 void gathered_product_kernel(const Call& call) {
@@ -96,7 +97,7 @@ void gathered_product_kernel(const Call& call) {
   const int64_t length = out.size(-2), depth = call.in[0].size(-1), heads = out.rank() > 2 ? out.size(-3) : 1;
   const int64_t matrices = out.numel() / (length * out.size(-1));
   const GatheringScratch scratch(call);
-  const auto macs = static_cast<double>(std::min(length, kQueriesInBlock) * out.size(-1) * depth);
+  const auto macs = static_cast<double>(scratch.queries * out.size(-1) * depth);
 
   // A block's heads come one after another, since they mostly share their indices.
   const auto work = [&](int64_t begin, int64_t end, int worker) {

@@ -4,7 +4,7 @@
 
 namespace ebb {
 
-/// One chain, so that a result's bits do not depend on which others are computed.
+/// The kernel adds a dot product's terms one after another, so its error grows with their number.
 inline constexpr int64_t kMostGatheredDepth = 512;
 
 struct GatheredProductAttrs {

@@ -33,7 +33,8 @@ bool can_gather_from(const Node* product) {
   if (!product || product->constant) return false;
   const Tensor &queries = product->inputs[0], &result = product->outputs[0];
   return result.dtype() == DType::kFloat32 && result.rank() <= 4 && result.rank() == queries.rank() &&
-         lowest(queries.extent(-1)) > 0 && highest(queries.extent(-1)) <= kMostGatheredDepth;
+         highest(queries.extent(-2)) > 1 && lowest(queries.extent(-1)) > 0 &&
+         highest(queries.extent(-1)) <= kMostGatheredDepth;
 }
 
 /// The queries of a product, broadcast as it does.
@@ -51,17 +52,19 @@ Tensor gather_after_product(const Node& gather) {
       lowest(gather.inputs[0].extent(last)) > kMostDistances ||
       shape.without(last) != gather.inputs[0].shape().without(last))
     return {};
+  // All rows share a matrix of weights, so it is faster packed.
+  if (product->inputs[1].rank() == 2 && is_constant(product->inputs[1])) return {};
   Tensor queries = all_queries(*product), table = rows_of(product->inputs[1]), index = gather.inputs[1];
   if (const Tensor shared = argument_of(index, kExpand);
       shared && shared.rank() > 0 && shared.extent(-1) == shape[last])
     index = shared;
   // Merging the batch with the heads would copy the table for each sequence.
-  const Tensor parted = argument_of(table, kReshape);
-  if (parted && parted.rank() == 4 && table.rank() == 3 && queries.rank() == 3 &&
-      table.extent(0) == queries.extent(0) && table.shape().without(0) == parted.shape().slice(2, 4) &&
+  const Tensor by_head = argument_of(table, kReshape);
+  if (by_head && by_head.rank() == 4 && table.rank() == 3 && queries.rank() == 3 &&
+      table.extent(0) == queries.extent(0) && table.shape().without(0) == by_head.shape().slice(2, 4) &&
       (index.rank() < 3 || index.extent(0) == 1)) {
-    queries = reshape(queries, parted.shape().with(2, queries.extent(1)));
-    table = parted;
+    queries = reshape(queries, by_head.shape().with(2, queries.extent(1)));
+    table = by_head;
   }
   return reshape(apply(kGatheredProduct, {queries, table, index}, GatheredProductAttrs{false}), shape);
 }
@@ -78,7 +81,7 @@ Tensor product_after_lookup(const Node& product) {
   if (lookup->constant && highest(product.outputs[0].extent(-1)) < kLeastConstantKeys) return {};
   if (table.rank() != 2 || lookup->attrs.as<AxisAttrs>().axis != 0 ||
       highest(table.extent(0)) > kMostDistances || queries.rank() != 3 ||
-      queries.extent(0) != index.extent(0) || highest(queries.extent(1)) < 2)
+      queries.extent(0) != index.extent(0))
     return {};
   return transpose(
       apply(kGatheredProduct, {transpose(queries, 0, 1), table, index}, GatheredProductAttrs{false}), 0, 1);

@@ -79,6 +79,7 @@ Tensor rearranged_by(const Node& node) {
 UnlessEmpty::UnlessEmpty(const Shape& shape) {
   const Dim count = shape.numel();
   for_each_symbol(count, [&](const std::string& name) {
+    // Where a symbol of zero or less leaves no elements, it may be taken to be at least one.
     const Dim any = Dim::symbol(name);
     if (highest(substitute(count, {{name, -any}})) <= 0) positive_[name] = any + 1;
   });
@@ -87,7 +88,7 @@ UnlessEmpty::UnlessEmpty(const Shape& shape) {
 std::optional<Skew> skew_behind(const Tensor& x) {
   constexpr size_t kMostSteps = 10;
   SmallVector<const Node*, kMostSteps> steps;
-  // The first step pads the rows, or else reshapes them.
+  // The first step is the earliest that lengthens the rows.
   size_t first = 0;
   for (Tensor at = x; steps.size() < kMostSteps && producer(at) && (steps.empty() || has_one_use(at));) {
     const Node& node = *producer(at);

@@ -5,6 +5,9 @@
 #include "graph/rewrite.h"
 #include "ops/apply.h"
 #include "ops/elementwise/binary.h"
+#include "ops/indexing/indexing.h"
+#include "ops/movement/concat.h"
+#include "ops/movement/pad.h"
 #include "ops/movement/view.h"
 #include "ops/normalization/normalization.h"
 #include "ops/products/attention.h"
@@ -77,6 +80,17 @@ Tensor regrouped_from(const Tensor& x) {
   return source.extent(-1) == x.extent(-1) && source.extent(-2) == x.extent(-2) ? source : Tensor();
 }
 
+// Whether x holds elements of a product, as the scores of relative positions do.
+bool is_rearranged_product(const Tensor& x) {
+  constexpr int kMostSteps = 10;
+  const Node* node = producer(x);
+  for (int i = 0; i < kMostSteps && node; ++i) {
+    if (!node->op->view && !node->is(kPad) && !node->is(kGather) && !node->is(kConcat)) break;
+    node = producer(node->inputs[node->is(kConcat) ? node->inputs.size() - 1 : 0]);
+  }
+  return node && node->is(kMatmul);
+}
+
 // What lies between the first product and the softmax, outermost first.
 struct Masking {
   struct Step {
@@ -101,10 +115,11 @@ struct Masking {
       is_regrouped = has_regrouped;
       return true;
     }
-    // A factor that enlarges or negates could turn a mask into an infinity.
-    if (steps.size() == kMostMasks || factor < 0 || factor > 1) return false;
+    if (steps.size() == kMostMasks) return false;
     const auto through = [&](const Tensor& inner, const Tensor& mask, std::optional<double> fill = {},
                              bool fills_where_true = false) {
+      // A mask is so large that a scale would round it differently on the other side of the sum.
+      if (factor != 1 && (fill || !is_rearranged_product(mask))) return false;
       steps.push_back({mask, scores.shape(), factor, fill, fills_where_true});
       if (match(inner, factor, has_regrouped)) return true;
       steps.pop_back();
@@ -121,7 +136,8 @@ struct Masking {
            through(choice->inputs[fills_where_true ? 2 : 1], choice->inputs[0], fill, fills_where_true);
   }
 
-  /// The shape of the scores in which the masks most likely broadcast: the first that has batch and heads.
+  /// The shape of the scores in which the masks most likely broadcast: the first in which batch and heads are
+  /// separate axes.
   Shape parted_scores() const {
     const auto step = std::ranges::find(steps, 4, [](const Step& step) { return step.scores.rank(); });
     return step == steps.end() ? product->outputs[0].shape() : step->scores;
@@ -177,14 +193,14 @@ Tensors fuse(const Node& node) {
   Tensor bias, keep;
   for (auto step = masking.steps.rbegin(); step != masking.steps.rend(); ++step) {
     Tensor mask = step->mask;
-    if (!step->fill && step->scale != 1) mask = mask * step->scale;
+    if (step->scale != 1) mask = mask * step->scale;
     if (masking.is_regrouped && step->scores != parted) mask = reshape(expanded(mask, step->scores), parted);
     if (!step->fill) {
       bias = bias ? bias + mask : mask;
       continue;
     }
     keep = step->fills_where_true ? logical_not(mask) : mask;
-    attrs.fill = *step->fill * step->scale;
+    attrs.fill = *step->fill;
     if (bias) bias = where(keep, bias, 0);
   }
 

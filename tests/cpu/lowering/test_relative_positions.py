@@ -175,7 +175,8 @@ def test_any_index_is_right(leading, dtype):
         model.run(feeds)
 
 
-def test_a_product_with_a_vocabulary_stays_packed():
-    g, feeds = GraphBuilder(), {"q": noise(5, DEPTH), "words": RANDOM.integers(3000, size=(5, 1))}
-    model = g.checked(feeds, g.GatherElements(g.MatMul("q", noise(DEPTH, 3000)), "words", axis=1))
+@pytest.mark.parametrize("words", [30, 3000])
+def test_a_product_with_a_vocabulary_stays_packed(words):
+    g, feeds = GraphBuilder(), {"q": noise(5, DEPTH), "words": RANDOM.integers(words, size=(5, 1))}
+    model = g.checked(feeds, g.GatherElements(g.MatMul("q", noise(DEPTH, words)), "words", axis=1))
     assert kernels_of(model, feeds) == ["fused_linear", "gather"]
