@@ -48,9 +48,9 @@ Report describe_chat_task(const Json& prepared, const train::Settings& settings,
   for (const auto& [name, x] : tensors) parameters += x.numel();
   report.text += fmt::format("trained: {} parameters, in adapters for {} linear layers\n", parameters,
                              tensors.size() / 2);
-  if (task.model().steps())
+  if (task.model().takes_single_tokens())
     report.text += "passes: a token at a time, which is slow; the graph allows no more\n";
-  report.json["takes_single_tokens"] = task.model().steps();
+  report.json["takes_single_tokens"] = task.model().takes_single_tokens();
   report.json["trained"] = {{"tensors", tensors.size()}, {"parameters", parameters}};
   return report;
 }
@@ -77,8 +77,9 @@ std::string chat_training_cost(const Options& options, train::Settings& settings
   return planned_cost(
       options, describe_chat_task(prepared, settings, *task),
       {.cost = task->cost(),
-       .name =
-           task->model().steps() ? "one token" : fmt::format("one pass over {} tokens", task->pass_rows()),
+       .name = task->model().takes_single_tokens()
+                   ? "one token"
+                   : fmt::format("one pass over {} tokens", task->pass_rows()),
        .in_a_step = static_cast<double>(pacing.rank_rows) * length / static_cast<double>(task->pass_rows()),
        .budget = task->budget(),
        .trained = task->model().parameters()});

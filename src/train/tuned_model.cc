@@ -19,7 +19,10 @@
 #include "ops/indexing/indexing.h"
 #include "ops/movement/copy.h"
 #include "ops/movement/view.h"
+#include "ops/normalization/normalization.h"
+#include "ops/products/attention.h"
 #include "ops/products/products.h"
+#include "ops/spatial/convolution.h"
 #include "platform/wildcard.h"
 #include "train/checkpoint.h"
 
@@ -230,15 +233,22 @@ void TunedModel::shrink_table(const onnx::Entry& entry, const std::vector<int64_
 
 TunedModel::Packed TunedModel::skip_padding() {
   const NoGrad no_grad;
-  size_t packed = 0;
+  size_t packed = 0, wholly_packed = 0;
+  // Packing works back from the output, and ends at an operator that mixes positions.
+  const auto reads_padding = [](const auto& node) {
+    return !node->constant && (node->is(kAttention) || node->is(kConvolution) ||
+                               (node->is(kSoftmax) && node->outputs[0].rank() > 2));
+  };
   for (Graph* graph : graphs()) {
     const Dim tokens = Tracer::new_symbol();
     const Tensor spans = Tracer(*graph).add_input("spans", {DType::kInt64, {Tracer::new_symbol(), 3}});
     Tracer(*graph).add_input("tokens", {DType::kInt64, {tokens, 0}});
-    packed += pack_given_spans(*graph, {inputs().size(), spans, tokens}) ? 1 : 0;
+    if (!pack_given_spans(*graph, {inputs().size(), spans, tokens})) continue;
+    ++packed;
+    if (std::ranges::none_of(graph->nodes, reads_padding)) ++wholly_packed;
   }
   for (Graph* graph : graphs()) graph->inputs.resize(graph->inputs.size() - (packed > 0 ? 0 : 2));
-  return packed == 0 ? Packed::kNone : packed < graphs().size() ? Packed::kSome : Packed::kAll;
+  return packed == 0 ? Packed::kNone : wholly_packed < graphs().size() ? Packed::kSome : Packed::kAll;
 }
 
 onnx::Encoding TunedModel::whole_table(const onnx::Entry& entry) const {

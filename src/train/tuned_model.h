@@ -25,7 +25,8 @@ class TunedModel : public nn::OnnxModule {
   /// indexes then take no memory and no time, and are written as they were.
   void keep_rows(size_t input, const std::vector<int64_t>& ids);
 
-  /// Which graphs leave padding out. Dropout inside attention keeps only that for training from doing so.
+  /// Which layers of the graphs leave padding out. Dropout inside attention keeps those for training from
+  /// doing so, and a convolution those before it.
   enum class Packed : uint8_t { kNone, kSome, kAll };
 
   /// Has the layers leave padding out, where the graph allows that. Unless none does, `compute` then takes

@@ -35,6 +35,9 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 IDS = next(labelled_chats())[0]
 OTHER_MODELS = {
     "bloom": partial(transformers.BloomConfig, n_layer=2, n_head=4),
+    "neox": partial(
+        transformers.GPTNeoXConfig, num_hidden_layers=1, num_attention_heads=2, intermediate_size=64
+    ),
     "wide-head": partial(
         transformers.LlamaConfig,
         head_dim=260,
@@ -97,6 +100,7 @@ def assert_generates_as_in_peft(model, folder, adapter, tolerance):
     ("name", "sizes"),
     [
         ("bloom", {}),  # ALiBi.
+        ("neox", {}),  # Its layers are not under "model" or "transformer".
         ("gemma2", {"batch": 1}),  # A soft cap.
         ("llama-biases", {"batch": 1, "new": 1}),
     ],
@@ -248,6 +252,27 @@ def test_any_graph_that_generates_trains(cli, job, exported, name, change, steps
     assert takes_single_tokens(cli, folder) == steps
     if change is not end_in_an_odd_head:
         assert_generates_as_in_peft(model, folder, tmp_path / "out", 1e-5)
+
+
+def test_a_cache_that_is_rewritten_is_refused(cli, job, exported):
+    def decay(graph):
+        take_one_token(graph)
+        present = graph.output[1].name
+        for names in (names for node in graph.node for names in (node.input, node.output)):
+            names[:] = ["whole" if name == present else name for name in names]
+        graph.node.append(helper.make_node("Mul", ["whole", stored_as(graph, np.float32(0.9))], [present]))
+
+    _, folder, file = exported("bloom")
+    edit(file, decay)
+    assert "a cache that only grows" in cli(*job(folder, "--lora", 2), status=1).stderr
+
+
+def test_settings_need_not_name_an_architecture(cli, job, exported, tmp_path):
+    model, folder, _ = exported("bloom")
+    settings = json.loads((folder / "config.json").read_text())
+    del settings["architectures"]
+    (folder / "config.json").write_text(json.dumps(settings))
+    assert_descends_as_in_peft(cli, job, model, folder, tmp_path)
 
 
 @pytest.mark.memory

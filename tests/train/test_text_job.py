@@ -208,6 +208,32 @@ def test_dropout_at_a_fixed_length_is_scored_without_it(train, tmp_path):
     assert events(done, "validation")[-1]["loss"] == pytest.approx(expected, rel=1e-5)
 
 
+class AfterConvolution(stock_models.Encoder):
+    """Its attention can be packed, but what comes before would read a neighbour that is padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.mix = torch.nn.Conv1d(WIDTH, WIDTH, 3, padding=1)
+
+    def dropped(self, x, place):
+        return self.mix(x.transpose(1, 2)).transpose(1, 2) if place == "embeddings" else x
+
+
+def test_a_convolution_never_reads_padding(train, tmp_path):
+    torch.manual_seed(0)
+    network = write_encoder(tmp_path / "model", network=AfterConvolution())
+    write_table(tmp_path / "data.csv", ROWS)
+    train(*DESCENT)
+
+    def each_alone(ids, mask, segments):
+        texts = [[x[None, i, :length] for x in (ids, mask, segments)] for i, length in enumerate(mask.sum(1))]
+        return torch.cat([network(*text).mean(1) for text in texts])
+
+    expected = descend(each_alone, network.parameters(), feeds_for(TEXTS), 3, classify)
+    found = [first_output(tmp_path / "out.onnx", feeds_for([text])) for text in TEXTS[:3]]
+    assert_close(np.concatenate(found), expected[:3])
+
+
 class MeanOfTokens(stock_models.Encoder):
     """It pools as sentence-transformers does."""
 

@@ -79,7 +79,11 @@ class ModelFiles:
                 return is_decoder
         if self.find("genai_config.json") is not None:
             return True
-        return "rms_norm_eps" in config and not any(map(self.find, _USUAL_NAMES))
+        if not any(map(self.find, _USUAL_NAMES)):
+            return "rms_norm_eps" in config
+        return bool(config) and any(
+            each.name.startswith("past_key_values.") for each in self.signature.inputs
+        )
 
     def is_other_model(self) -> bool:
         """For what `is_language_model` denies: whether its files leave no doubt."""

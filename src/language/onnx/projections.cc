@@ -53,13 +53,22 @@ bool replace_ending(std::string& name, std::string_view ending, std::string_view
   return true;
 }
 
+/// The exporter may have been given a wrapper around the model, whose name then starts every path. The head
+/// shows it, since it lies directly in the model: "/model/" for "/model/lm_head/MatMul".
+std::string wrapper_of(const Node* head) {
+  const std::string_view name = head ? std::string_view(layer_ending_at(*head)->product->name) : "";
+  const size_t at =
+      std::min({name.find("/lm_head/"), name.find("/embed_out/"), name.find("/output_projection/")});
+  return at == std::string_view::npos ? "/" : std::string(name.substr(0, at + 1));
+}
+
 /// "/model/layers.0/attn/o_proj/MatMul" is "model.layers.0.self_attn.o_proj". Empty if it is no such path.
-std::string module_of(const Node& node) {
-  const size_t end = node.name.rfind('/');
-  if (!node.name.starts_with('/') || end == 0) return {};
-  std::string module = node.name.substr(1, end - 1);
+std::string module_of(const Node& node, const std::string& wrapper) {
+  const size_t start = node.name.starts_with(wrapper) ? wrapper.size() : 1, end = node.name.rfind('/');
+  if (!node.name.starts_with('/') || end < start) return {};
+  std::string module = node.name.substr(start, end - start);
   std::ranges::replace(module, '/', '.');
-  // The exporter may have been given a wrapper around the model.
+  // A head without a path shows no wrapper.
   while (module.starts_with("model.model.") || module.starts_with("model.transformer."))
     module.erase(0, module.find('.') + 1);
   if (const size_t at = module.find(".attn."); at != std::string::npos && module.starts_with("model.layers."))
@@ -95,12 +104,13 @@ void mark_projections(ExportedStep& step, std::string_view architecture) {
     if (is_new && node->outputs[0].extent(-1) == graph.outputs[0].second.extent(-1)) head = node.get();
   }
   const int64_t keys = step.pasts[0].size(1) * step.pasts[0].size(3);
+  const std::string wrapper = wrapper_of(head);
   std::set<std::string> modules;
   bool has_embedding = false;
   rewrite(graph, [&](const Node& node) -> Tensors {
     if (const Node* lookup = has_embedding ? nullptr : lookup_ending_at(node, step.ids)) {
       has_embedding = true;
-      const std::string module = module_of(*lookup);
+      const std::string module = module_of(*lookup, wrapper);
       return {mark_projection(apply(*node.op, node.inputs, node.attrs), lookup->inputs[1],
                               {module.empty() ? "model.embed_tokens" : module, Projection::kEmbedding,
                                lookup->inputs[0].size(0), node.outputs[0].size(-1)})};
@@ -110,7 +120,7 @@ void mark_projections(ExportedStep& step, std::string_view architecture) {
     const Tensor& x = layer->x;
     const Tensor y = apply(*node.op, node.inputs, node.attrs);
     if (&node == head) return {mark_projection(y, x, {"lm_head", Projection::kHead, x.size(-1), y.size(-1)})};
-    std::string module = module_of(*layer->product);
+    std::string module = module_of(*layer->product, wrapper);
     if (module.empty() || modules.contains(module)) module = fmt::format("linear_{}", modules.size());
     modules.insert(module);
     return {mark_layer(y, x, std::move(module), keys, architecture.starts_with("phi3"))};

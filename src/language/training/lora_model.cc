@@ -61,7 +61,7 @@ bool LoraModel::take_single_tokens() {
   info_.set_vocabulary(step->graph.outputs[0].second.size(-1));
   if (parameters_.empty()) choose_parts(step->graph);
   passes_ = make_stepped_passes(std::move(*step), parts_);
-  steps_ = true;
+  takes_single_tokens_ = true;
   return true;
 }
 
@@ -115,7 +115,7 @@ bool LoraModel::load(int64_t bytes, int64_t most_bytes) {
   passes_->load(bytes, most_bytes);
   for (size_t i = 0; options_.adapter.empty() && i < parts_.size(); ++i)
     initialize(parts_[i], scrambled(scrambled(options_.seed) + i));
-  if (packs_ || steps_ || is_causal()) return true;
+  if (packs_ || takes_single_tokens_ || is_causal()) return true;
   take_single_tokens();
   return false;
 }

@@ -36,7 +36,7 @@ class LoraModel {
   /// Whether a pass may have several examples.
   bool packs() const { return packs_; }
   /// Whether a pass goes through its example a token at a time.
-  bool steps() const { return steps_; }
+  bool takes_single_tokens() const { return takes_single_tokens_; }
   /// Numbered as for ReceiveGradient, and named as in an adapter's file.
   const NamedTensors& parameters() const { return parameters_; }
 
@@ -64,7 +64,7 @@ class LoraModel {
   std::vector<Type> extras_;  ///< With the symbol for rows.
   decltype(CachedStep::write_extras) write_extras_;
   bool packs_ = false;
-  bool steps_ = false;
+  bool takes_single_tokens_ = false;
   std::vector<LowRank> parts_;
   bool covers_all_ = true;  ///< Whether every projection of every layer has a part.
   NamedTensors parameters_;

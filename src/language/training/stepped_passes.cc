@@ -13,6 +13,7 @@
 #include "ebb/ops/movement.h"
 #include "ebb/ops/normalization.h"
 #include "ebb/ops/products.h"
+#include "ebb/ops/reduction.h"
 #include "ebb/ops/view.h"
 #include "graph/passes/passes.h"
 #include "graph/rewrite.h"
@@ -107,6 +108,18 @@ ExportedStep adapted(ExportedStep step, std::span<const LowRank> parts) {
   recognize_composites(step.graph);
   lower_for_eager_gradients(step.graph);
   return step;
+}
+
+/// The backward pass takes each token's past from the start of the last cache.
+void require_only_grew(const Tensor& past, const Tensor& present) {
+  const auto keeps_past = [&] {
+    const Tensor kept = narrow(present, 2, 0, past.size(2));
+    return all(logical_or(eq(kept, past), isnan(past))).item<bool>();
+  };
+  require(present.shape() == past.shape().with(2, past.size(2) + 1) && keeps_past(),
+          "training needs a cache that only grows by each token, but a token changed one of {} into another "
+          "of {}",
+          past.shape(), present.shape());
 }
 
 class SteppedPasses final : public Passes {
@@ -264,6 +277,7 @@ class SteppedPasses final : public Passes {
     for (int64_t position = 0; position < std::ssize(text.ids); ++position) {
       const Tensors out = run_token(text, position, cache);
       if (text.labels[position] >= 0) loss += text.loss_at(position, out[0]).item<double>();
+      for (size_t i = 0; i < cache.size(); ++i) require_only_grew(cache[i], out[1 + i]);
       cache.assign(out.begin() + 1, out.end());
     }
     return {full({}, loss), cache};

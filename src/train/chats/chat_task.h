@@ -25,7 +25,7 @@ class ChatTask final : public Task {
   const Budget& budget() const { return budget_; }
   const language::LoraModel& model() const { return model_; }
   /// The most tokens that go through the model together.
-  int64_t pass_rows() const { return model_.steps() ? 1 : pass_rows_; }
+  int64_t pass_rows() const { return model_.takes_single_tokens() ? 1 : pass_rows_; }
   /// The cost of so many, if all are labels, and how many of its flops are recomputation.
   std::pair<CostReport, int64_t> cost();
 
