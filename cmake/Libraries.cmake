@@ -28,9 +28,12 @@ target_compile_definitions(ebb_objects PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
 # Clang's emulated vectors would make the kernels half as large again, so its baseline is scalar, like GCC 12's.
 target_compile_definitions(ebb_objects PRIVATE $<$<CXX_COMPILER_ID:Clang>:HWY_BROKEN_EMU128=1>)
-# Clang also repeats the body of every loop of unknown length, which adds half a megabyte. Hot loops do so by hand.
-target_compile_options(ebb_objects PRIVATE
-  "$<$<CXX_COMPILER_ID:Clang>:SHELL:-mllvm -unroll-runtime=false -mllvm -force-vector-interleave=1>")
+# Clang also unrolls and inlines far more than GCC, which adds half a megabyte. Hot code asks for both by itself.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  foreach(option -unroll-runtime=false -force-vector-interleave=1 -inline-threshold=75)
+    target_compile_options(ebb_objects PRIVATE "SHELL:-mllvm ${option}")
+  endforeach()
+endif()
 # Vector code includes itself by the name that the compiler was given, which a compiler cache may make relative.
 target_compile_options(ebb_objects PRIVATE -iquote.)
 set_property(SOURCE src/core/version.cc PROPERTY COMPILE_DEFINITIONS EBB_VERSION="${PROJECT_VERSION}")
