@@ -157,6 +157,16 @@ double usual_seconds(const Work& work, const Setting& setting) {
          kUnhidden * std::min(arithmetic, weights) + activation_seconds(work, setting);
 }
 
+// Threads share a step only if that repays waking them. The steps of a wave run side by side instead.
+double usual_seconds(const Step& step, const Work& work, const Setting& setting) {
+  const double shared = usual_seconds(work, setting);
+  if (setting.threads == 1 || step.wave > 0) return shared;
+  const double alone = usual_seconds(work, {setting.machine, 1, setting.working_set});
+  const bool is_serial = step.op == &kPackedRecurrent &&
+                         !shares_recurrent_step(step.in[0].size(1), step.out[1].size(1), step.in[0].size(2));
+  return is_serial ? alone : std::min(alone, shared + 1e-9 * costs::kForkAndJoin);
+}
+
 }  // namespace
 
 Cost cost_of_call(const Node* node, const Call& call) {
@@ -211,10 +221,10 @@ void predict(CostReport& report, const Plan& plan, int threads) {
   }
   report.copied_bytes = copied.value();
   report.predicted_seconds = setting.machine.call_seconds;
-  for (const Work& work : works) {
+  for (size_t i = 0; i < works.size(); ++i) {
     // The usual losses are known only for the CPU's kernels.
-    *report.predicted_seconds += is_on_device ? machine.call_seconds + attainable_seconds(work, setting)
-                                              : usual_seconds(work, setting);
+    *report.predicted_seconds += is_on_device ? machine.call_seconds + attainable_seconds(works[i], setting)
+                                              : usual_seconds(plan.steps[i], works[i], setting);
   }
 }
 

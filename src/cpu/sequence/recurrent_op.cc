@@ -122,6 +122,7 @@ class Walk {
     if (in_.weight_ih) inputs_.run(in_.x.template data<const T>(), projected_);
     states_.pack();
     reset_states_.pack();
+    const ThreadLimit limit(shares_recurrent_step(batch_, hidden_, width_) ? 0 : 1);
     for (int64_t i = 0; i < steps_; ++i) {
       if (i % 64 == 63) check_cancelled();
       advance(attrs_.reverse ? steps_ - 1 - i : i);
