@@ -151,20 +151,22 @@ double activation_flops(const Step& step) {
 double usual_seconds(const Work& work, const Setting& setting) {
   constexpr double kSetUp = 25;       // A kernel's fixed cost, in calls of the smallest one.
   constexpr double kUnhidden = 0.45;  // Weights are fetched during the arithmetic, but only in part.
+  constexpr double kMoving = 2;  // Bandwidth is measured on reads in order. Kernels also write, and jump.
   const double arithmetic = arithmetic_seconds(work, setting) / work.efficiency;
   const double weights = weight_seconds(work, setting);
   return kSetUp * setting.machine.call_seconds + std::max(arithmetic, weights) +
-         kUnhidden * std::min(arithmetic, weights) + activation_seconds(work, setting);
+         kUnhidden * std::min(arithmetic, weights) + kMoving * activation_seconds(work, setting);
 }
 
 // Threads share a step only if that repays waking them. The steps of a wave run side by side instead.
 double usual_seconds(const Step& step, const Work& work, const Setting& setting) {
+  constexpr double kSharing = 4e-6;  // To wake the threads, bring them their operands, and wait for the last.
   const double shared = usual_seconds(work, setting);
   if (setting.threads == 1 || step.wave > 0) return shared;
   const double alone = usual_seconds(work, {setting.machine, 1, setting.working_set});
   const bool is_serial = step.op == &kPackedRecurrent &&
                          !shares_recurrent_step(step.in[0].size(1), step.out[1].size(1), step.in[0].size(2));
-  return is_serial ? alone : std::min(alone, shared + 1e-9 * costs::kForkAndJoin);
+  return is_serial ? alone : std::min(alone, shared + kSharing);
 }
 
 }  // namespace
