@@ -1,3 +1,5 @@
+import copy
+import shutil
 from functools import cache
 
 import pytest
@@ -18,6 +20,25 @@ def saved_decoder(tmp_path_factory):
         return model, folder
 
     return save
+
+
+@pytest.fixture(scope="session")
+def exports(saved_decoder, tmp_path_factory):
+    from exported_folders import export_decoder  # Slow, and some tests do without it.
+
+    return cache(lambda name: export_decoder(name, tmp_path_factory.mktemp(name), saved_decoder))
+
+
+@pytest.fixture
+def exported(exports, tmp_path):
+    """A model of `transformers`, its folder and its ONNX file, all of which a test may change."""
+
+    def copies(name):
+        model, source = exports(name)
+        folder = shutil.copytree(source, tmp_path / "model")
+        return copy.deepcopy(model), folder, folder / "model.onnx"
+
+    return copies
 
 
 @pytest.fixture
